@@ -1,0 +1,55 @@
+// The process-wide choice of kernels, and what a CPU-only build answers about CUDA.
+#include "api/dispatch.h"
+
+#include <stdatomic.h>
+
+static atomic_int chosen_isa = -1;
+static atomic_bool baseline_only = false;
+
+pcops_isa pcops_best_isa(void) {
+#ifdef __x86_64__
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
+      !__builtin_cpu_supports("bmi2")) {
+    return PCOPS_ISA_PORTABLE;
+  }
+  const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+  return avx512 ? PCOPS_ISA_AVX512 : PCOPS_ISA_AVX2;
+#else
+  return PCOPS_ISA_PORTABLE;
+#endif
+}
+
+pcops_isa pcops_current_isa(void) {
+  const int isa = chosen_isa;
+  return isa < 0 ? pcops_best_isa() : (pcops_isa)isa;
+}
+
+bool pcops_set_isa(pcops_isa isa) {
+  if ((unsigned)isa > (unsigned)pcops_best_isa()) return false;
+  chosen_isa = (int)isa;
+  return true;
+}
+
+void pcops_set_cuda_baseline(bool baseline) { baseline_only = baseline; }
+bool pcops_cuda_baseline(void) { return baseline_only; }
+
+pcops_status pcops_no_kernel(pcops_context* ctx) {
+  if (ctx->device == PCOPS_CPU) return pcops_fail(ctx, PCOPS_INVALID_TYPE, "unsupported dtype");
+  return pcops_fail(ctx, PCOPS_DEVICE_ERROR,
+                    "got a CUDA tensor, but this is a CPU-only build of torch_pcops: install the "
+                    "wheel, or reinstall with nvcc on PATH or CUDA_HOME set");
+}
+
+// csrc/cuda/runtime.cu replaces the following in a build with CUDA.
+#define CPU_ONLY __attribute__((weak))
+
+CPU_ONLY const char* pcops_cuda_targets(void) { return NULL; }
+CPU_ONLY int pcops_cuda_version(void) { return 0; }
+
+CPU_ONLY pcops_status pcops_cuda_set_device(pcops_context* ctx, int device, int* previous) {
+  *previous = device;
+  return pcops_no_kernel(ctx);
+}
+
+CPU_ONLY pcops_status pcops_cuda_open(pcops_context* ctx) { return pcops_no_kernel(ctx); }

@@ -1,0 +1,156 @@
+"""Builds the three native libraries with ninja.
+
+libpcops.so        the C API: csrc/api, csrc/cpu and, with nvcc, csrc/cuda. No PyTorch, no Python
+libpcops_torch.so  the raw operators, on libtorch's stable ABI. No Python
+_settings.*.so     build information and kernel choice, through pybind11. No PyTorch
+"""
+
+import importlib.util
+import os
+import platform
+import re
+import shlex
+import shutil
+import subprocess
+import sysconfig
+from collections.abc import Iterator
+from pathlib import Path
+
+import ninja
+import pybind11
+from ninja.ninja_syntax import Writer
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+BUILD = Path(os.environ.get("PCOPS_BUILD_DIR", "build/native"))
+SETTINGS = "_settings" + sysconfig.get_config_var("EXT_SUFFIX")
+LIBRARIES = ["libpcops.so", "libpcops_torch.so", SETTINGS]
+
+COMMON = "-Icsrc -fPIC -fvisibility=hidden -Wall -Wextra"
+# Contraction is off because rounding decides indices; an intended FMA is spelled out.
+C_FLAGS = f"{COMMON} -std=c11 -O3 -ffp-contract=off -fno-math-errno"
+CXX_FLAGS = f"{COMMON} -std=c++20 -O2"
+NVCC_FLAGS = (
+    "-Icsrc -std=c++17 -O3 --expt-relaxed-constexpr -Xfatbin=-compress-all "
+    "-Xcompiler=-fPIC,-fvisibility=hidden,-ffp-contract=off"
+)
+ISA_FLAGS = {"portable": ""}
+if platform.machine() == "x86_64":
+    ISA_FLAGS["avx2"] = "-mavx2 -mfma -mf16c -mbmi2"
+    ISA_FLAGS["avx512"] = ISA_FLAGS["avx2"] + " -mavx512f -mavx512bw -mavx512dq -mavx512vl"
+VARIANTS = re.compile(r"^// Variants: (.+)$", re.MULTILINE)
+
+
+def find_nvcc() -> Path | None:
+    """The toolkit decides whether CUDA is built, never a visible GPU. PCOPS_CUDA overrides it."""
+    wanted = os.environ.get("PCOPS_CUDA")
+    if wanted == "0":
+        return None
+    home = os.environ.get("CUDA_HOME")
+    nvcc = shutil.which("nvcc", path=f"{home}/bin" if home else None)
+    if nvcc is None and wanted == "1":
+        raise SystemExit("PCOPS_CUDA=1, but there is no nvcc: set CUDA_HOME to a CUDA toolkit")
+    return Path(nvcc).resolve() if nvcc else None
+
+
+def cuda_targets(nvcc: Path) -> list[str]:
+    """nvcc's code names, such as sm_80 and compute_90, for TORCH_CUDA_ARCH_LIST."""
+    known = subprocess.check_output([nvcc, "--list-gpu-code"], text=True).split()
+    default = "8.0 9.0 10.0+PTX 12.0" if "sm_120" in known else "8.0 9.0+PTX"
+    targets = []
+    for entry in (os.environ.get("TORCH_CUDA_ARCH_LIST") or default).replace(";", " ").split():
+        match = re.fullmatch(r"(\d+)\.(\d)[af]?(\+PTX)?", entry)
+        if match and int(match[1]) < 8:
+            print(f"torch_pcops: skipping architecture {entry}; the kernels need 8.0 or newer")
+            continue
+        if not match or f"sm_{match[1]}{match[2]}" not in known:
+            raise SystemExit(f"TORCH_CUDA_ARCH_LIST: {nvcc} cannot build {entry!r}; try '8.0+PTX'")
+        number = match[1] + match[2]
+        targets.append("sm_90a" if number == "90" else f"sm_{number}")  # wgmma needs the 'a'
+        if match[3]:
+            targets.append(f"compute_{number}")
+    if not targets:
+        raise SystemExit("TORCH_CUDA_ARCH_LIST names no architecture from 8.0 on")
+    return list(dict.fromkeys(targets))
+
+
+def sources(folder: str, suffix: str) -> list[Path]:
+    return sorted(Path("csrc", folder).rglob(f"*{suffix}"))
+
+
+def variants(source: Path) -> Iterator[tuple[str, str]]:
+    """The name suffix and flags of each build of a C file: see csrc/cpu/simd.h."""
+    match = VARIANTS.search(source.read_text(encoding="utf-8"))
+    if match is None:
+        yield "", ""
+        return
+    for isa, flags in ISA_FLAGS.items():
+        for dtype in match[1].split():
+            name = f"_{isa}_{dtype}"
+            yield name, f"{flags} -DPCOPS_SUFFIX={name} -DPCOPS_TYPE_{dtype.upper()}"
+
+
+def write_plan(plan: Writer) -> None:
+    cc, cxx = os.environ.get("CC", "cc"), os.environ.get("CXX", "c++")
+    launcher = os.environ.get("PCOPS_COMPILER_LAUNCHER", "")
+    spec = importlib.util.find_spec("torch")
+    if spec is None or spec.origin is None:
+        raise SystemExit("install PyTorch 2.10 or newer first, or build with isolation")
+    torch = Path(spec.origin).parent
+
+    def quote(path: object) -> str:
+        return shlex.quote(str(path))
+
+    plan.variable("builddir", str(BUILD))
+    command = f"{launcher} $compiler $flags -MD -MF $out.d -c $in -o $out"
+    plan.rule("compile", command, description="$out", depfile="$out.d", deps="gcc")
+    plan.rule("link", f"{cxx} -shared $in $flags -o $out", description="$out")
+
+    def add(source: Path, compiler: str, flags: str, suffix: str = "") -> str:
+        target = f"{BUILD / source}{suffix}.o"
+        plan.build(target, "compile", str(source), variables={"compiler": compiler, "flags": flags})
+        return target
+
+    core, core_links = [], "-lm -Wl,-soname,libpcops.so -Wl,-z,defs -Wl,--exclude-libs,ALL"
+    if nvcc := find_nvcc():
+        targets = cuda_targets(nvcc)
+        codes = [f"-gencode=arch=compute_{code.split('_')[1]},code={code}" for code in targets]
+        flags = f"{NVCC_FLAGS} {' '.join(codes)} -DPCOPS_CUDA_TARGETS={':'.join(targets)}"
+        core += [add(source, quote(nvcc), flags) for source in sources("cuda", ".cu")]
+        cudart = next(nvcc.parents[1].glob("lib*/libcudart_static.a"))
+        core_links = f"{quote(cudart)} -ldl -lrt -lpthread {core_links}"
+    else:
+        print("torch_pcops: building for the CPU only")
+    for source in sources("api", ".c") + sources("cpu", ".c"):
+        core += [add(source, cc, f"{C_FLAGS} {flags}", name) for name, flags in variants(source)]
+
+    stable = f"{CXX_FLAGS} -isystem {quote(torch / 'include')}"
+    stable += " -DTORCH_TARGET_VERSION=0x020a000000000000"
+    binding = [add(source, cxx, stable) for source in sources("binding", ".cpp")]
+    python = f"-isystem {quote(pybind11.get_include())}"
+    python += f" -isystem {quote(sysconfig.get_path('include'))}"
+    settings = [add(source, cxx, f"{CXX_FLAGS} {python}") for source in sources("python", ".cpp")]
+
+    library, binding_library, settings_library = (str(BUILD / name) for name in LIBRARIES)
+    beside = "-Wl,-rpath,'$$ORIGIN'"
+    torch_links = f"{beside} -L{quote(torch / 'lib')} -ltorch_cpu -ldl"
+    plan.build(library, "link", core, variables={"flags": core_links})
+    plan.build(binding_library, "link", [*binding, library], variables={"flags": torch_links})
+    plan.build(settings_library, "link", [*settings, library], variables={"flags": beside})
+
+
+class BuildNative(build_ext):
+    def run(self) -> None:
+        BUILD.mkdir(parents=True, exist_ok=True)
+        with (BUILD / "build.ninja").open("w", encoding="utf-8") as file:
+            write_plan(Writer(file))
+        jobs = os.environ.get("MAX_JOBS", str(len(os.sched_getaffinity(0))))
+        subprocess.check_call([Path(ninja.BIN_DIR, "ninja"), "-f", file.name, "-j", jobs])
+        package = Path(self.get_ext_fullpath("torch_pcops._settings")).parent
+        package.mkdir(parents=True, exist_ok=True)
+        for name in LIBRARIES:
+            (package / name).unlink(missing_ok=True)  # a running process may have it mapped
+            shutil.copy(BUILD / name, package)
+
+
+setup(ext_modules=[Extension("torch_pcops._settings", [])], cmdclass={"build_ext": BuildNative})

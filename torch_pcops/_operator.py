@@ -1,0 +1,130 @@
+"""Turns a function that allocates and fills into an operator that all of PyTorch understands.
+
+    _fill_thing = raw("thing")
+
+    @operator("thing(Tensor x, SymInt n) -> Tensor")
+    def _thing(x, n):          # checks ranks, allocates, calls the raw op; also the fake kernel
+        ...
+
+    @_thing.gradient
+    class ThingFunction(Function):   # forward calls _thing; backward calls other operators
+        ...
+
+An eager call skips the dispatcher, and the Function too when no gradient is needed. A traced call
+records ``torch.ops.torch_pcops.thing``, whose autograd kernel is the same Function. Exported
+programs store that name and schema, so both are frozen on release.
+"""
+
+import re
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar
+
+import torch
+from torch import Tensor
+from torch._C import _any_requires_grad, _are_functorch_transforms_active, is_grad_enabled
+from torch.autograd import Function, forward_ad
+from torch.compiler import is_compiling
+
+from torch_pcops import _library  # noqa: F401  (loads the raw operators)
+
+_FUNCTIONAL = torch.library.Library("torch_pcops", "DEF")
+_RAW = torch.library.Library("torch_pcops_raw", "FRAGMENT")
+_PLAIN = (Tensor, torch.nn.Parameter)
+_TAGGED = re.compile(r"\[(\w+Error)\] (.*)")
+_ERRORS = {
+    error.__name__: error
+    for error in (ValueError, TypeError, IndexError, RuntimeError, torch.OutOfMemoryError)
+}
+
+_FunctionType = TypeVar("_FunctionType", bound=type[Function])
+
+
+def _fill_nothing(*args: Any) -> None:
+    devices = {str(arg.device) for arg in args if isinstance(arg, Tensor)}
+    if len(devices) > 1:
+        raise ValueError(f"all tensors must be on one device, got {' and '.join(sorted(devices))}")
+
+
+def raw(name: str) -> Callable[..., None]:
+    """The native operator `name`, raising typed errors and doing nothing on fake tensors."""
+    op = getattr(torch.ops.torch_pcops_raw, name).default
+    _RAW.impl(name, _fill_nothing, "Meta")
+    _RAW.impl(name, torch.library.fallthrough_kernel, "Autograd")
+
+    def fill(*args: Any) -> None:
+        try:
+            op(*args)
+        except RuntimeError as error:
+            if tagged := _TAGGED.match(str(error)):
+                raise _ERRORS[tagged[1]](tagged[2]) from None
+            raise
+
+    return fill
+
+
+class Operator:
+    """A functional operator. Its arguments are positional, and the first is a tensor."""
+
+    def __init__(self, schema: str, compute: Callable[..., Any]) -> None:
+        self.name = schema[: schema.index("(")]
+        self.compute = compute
+        _FUNCTIONAL.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+        _FUNCTIONAL.impl(self.name, compute, "CompositeExplicitAutograd")
+        _FUNCTIONAL.impl(self.name, self._autograd_kernel, "Autograd")
+        self.op = getattr(torch.ops.torch_pcops, self.name).default
+        self._apply = self._without_derivative().apply
+        self.fake(compute)
+
+    def gradient(self, function: _FunctionType) -> _FunctionType:
+        """Decorates the Function that differentiates this operator, with the same arguments."""
+        self._apply = function.apply
+        return function
+
+    def fake(self, shapes: Callable[..., Any]) -> Callable[..., Any]:
+        """Decorates a fake kernel, for an operator whose `compute` reads tensor values."""
+        torch.library.register_fake(self.op, shapes, lib=_FUNCTIONAL, allow_override=True)
+        return shapes
+
+    def __call__(self, *args: Any) -> Any:
+        if is_compiling():
+            return self.op(*args)
+        if forward_ad._current_level >= 0 or _are_functorch_transforms_active():
+            self._refuse_transform()
+        if type(args[0]) not in _PLAIN and isinstance(args[0], Tensor):
+            return self.op(*args)
+        if is_grad_enabled() and _any_requires_grad(*args):
+            return self._apply(*args)
+        return self.compute(*args)
+
+    def _autograd_kernel(self, *args: Any) -> Any:
+        if forward_ad._current_level >= 0:
+            self._refuse_transform()
+        if is_grad_enabled() and _any_requires_grad(*args):
+            return self._apply(*args)
+        with torch._C._AutoDispatchBelowAutograd():
+            return self.op(*args)
+
+    def _refuse_transform(self) -> NoReturn:
+        raise NotImplementedError(
+            f"{self.name} does not support forward-mode derivatives or torch.func transforms "
+            "such as vmap: use its batch dimension and torch.autograd"
+        )
+
+    def _without_derivative(self) -> type[Function]:
+        """What an operator has until `gradient` is given: an error, never a silent zero."""
+
+        class NotDifferentiable(Function):
+            @staticmethod
+            def forward(ctx: Any, *args: Any) -> Any:
+                return self(*args)
+
+            @staticmethod
+            def backward(ctx: Any, *grads: Tensor) -> NoReturn:
+                raise NotImplementedError(f"the derivative of {self.name} is not implemented")
+
+        return NotDifferentiable
+
+
+def operator(schema: str) -> Callable[[Callable[..., Any]], Operator]:
+    """Decorates the function that computes the operator `schema`."""
+    return lambda compute: Operator(schema, compute)
