@@ -1,0 +1,9 @@
+// The C API of torch_pcops. It needs neither PyTorch nor Python; link against libpcops.so.
+#ifndef PCOPS_H
+#define PCOPS_H
+
+#include "pcops/core.h"
+#include "pcops/crosscheck.h"
+#include "pcops/extrude.h"
+
+#endif

@@ -1,0 +1,67 @@
+import contextlib
+
+import pytest
+import torch
+
+import torch_pcops
+from torch_pcops import _library, _settings
+
+
+def pytest_collection_modifyitems(items):
+    if not torch.cuda.is_available():
+        for item in items:
+            if item.get_closest_marker("cuda"):
+                item.add_marker(pytest.mark.skip(reason="needs a GPU"))
+
+
+def on_gpu(name):
+    return pytest.param(name, marks=pytest.mark.cuda)
+
+
+@contextlib.contextmanager
+def forced(kernels):
+    """Runs the body on one set of kernels, and fails if it leaves a GPU fault unraised."""
+    before = torch_pcops.build_info()
+    if kernels in _library.available_isas():
+        _library.set_isa(kernels)
+    _settings.set_cuda_baseline(kernels == "cuda-baseline" or before["cuda_baseline"])
+    try:
+        yield torch.device("cuda", 0) if kernels.startswith("cuda") else torch.device("cpu")
+    finally:
+        _library.set_isa(before["isa"])
+        _settings.set_cuda_baseline(before["cuda_baseline"])
+    torch_pcops.check_errors()
+
+
+@pytest.fixture(params=[*_library.available_isas(), on_gpu("cuda"), on_gpu("cuda-baseline")])
+def backend(request):
+    """The device, once for each set of kernels. For tests of what a kernel computes."""
+    with forced(request.param) as device:
+        yield device
+
+
+@pytest.fixture(params=["cpu", on_gpu("cuda")])
+def device(request):
+    """Each device once, on its best kernels. For tests of everything above the kernels."""
+    with forced(request.param) as device:
+        yield device
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def deterministic():
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+@pytest.fixture
+def set_threads():
+    """torch.set_num_threads, undone after the test."""
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)

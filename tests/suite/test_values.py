@@ -1,0 +1,96 @@
+"""Every op against its float64 reference, on every set of kernels."""
+
+import pytest
+import torch
+
+from tests.suite.table import CASES, as_tuple, each_case, evaluate, exact, make_inputs, map_tensors
+from tests.support import assert_equal, assert_rounded
+
+TYPED = [pytest.param(c, dtype, id=f"{c.name}-{dtype}") for c in CASES for dtype in c.dtypes]
+
+
+@pytest.mark.parametrize(("case", "dtype"), TYPED)
+def test_values_and_gradients(backend, case, dtype):
+    for n in (3, 37):
+        inputs = make_inputs(case, n, backend, dtype, grad=True)
+        wanted = evaluate(case.reference, exact(inputs))
+        for actual, expected in zip(evaluate(case.function, inputs), wanted, strict=True):
+            if actual.is_floating_point():
+                assert_rounded(actual, expected, case.terms)
+            else:
+                assert_equal(actual, expected)
+
+
+def of_differentiable(case, device):
+    """The op as a function of its differentiable inputs alone, and those inputs."""
+    inputs = make_inputs(case, 3, device, torch.float64, grad=True)
+
+    def function(*leaves):
+        return case.function(**inputs | dict(zip(case.differentiable, leaves, strict=True)))
+
+    return function, [inputs[name] for name in case.differentiable]
+
+
+@each_case(lambda case: case.differentiable)
+def test_gradcheck(device, deterministic, case):
+    assert torch.autograd.gradcheck(*of_differentiable(case, device), fast_mode=True)
+
+
+@each_case(lambda case: case.differentiable)
+def test_second_derivative_is_right_or_refused(device, deterministic, case):
+    function, leaves = of_differentiable(case, device)
+    if case.double_backward:
+        assert torch.autograd.gradgradcheck(function, leaves, fast_mode=True)
+        return
+    loss = as_tuple(function(*leaves))[0].square().sum()
+    grads = torch.autograd.grad(loss, leaves, create_graph=True)
+    with pytest.raises(NotImplementedError, match="derivative"):
+        sum(grad.square().sum() for grad in grads).backward()
+
+
+@each_case(lambda case: len(case.differentiable) > 1)
+def test_each_gradient_alone(device, deterministic, case):
+    inputs = make_inputs(case, 9, device, grad=True)
+    names = [name for name in inputs if name in case.differentiable]
+    together = evaluate(case.function, inputs)[-len(names) :]
+    for name, expected in zip(names, together, strict=True):
+        alone = map_tensors(torch.Tensor.detach, inputs) | {name: inputs[name]}
+        assert_rounded(evaluate(case.function, alone)[-1], expected, case.terms)
+
+
+def strided(x):
+    return torch.stack([x, x], -1)[..., 1] if x.dim() else x
+
+
+def reversed_axes(x):
+    axes = list(reversed(range(x.dim())))
+    return x.permute(axes).contiguous().permute(axes)
+
+
+def misaligned(x):
+    return torch.cat([x.new_zeros(1), x.flatten()])[1:].view(x.shape)
+
+
+@each_case()
+@pytest.mark.parametrize("view", [strided, reversed_axes, misaligned])
+def test_any_layout_gives_the_same_and_is_left_intact(device, deterministic, case, view):
+    inputs = make_inputs(case, 16, device, grad=True)
+    views = map_tensors(view, inputs)
+    results = evaluate(case.function, views)
+    for actual, expected in zip(results, evaluate(case.function, inputs), strict=True):
+        if actual.is_floating_point():
+            assert_rounded(actual, expected, case.terms)
+        else:
+            assert_equal(actual, expected)
+    for name, value in inputs.items():
+        if isinstance(value, torch.Tensor):
+            assert_equal(views[name], value)
+
+
+@each_case()
+def test_deterministic_mode_repeats_bit_for_bit(device, deterministic, set_threads, case):
+    inputs = make_inputs(case, 40, device, grad=True)
+    first = evaluate(case.function, inputs)
+    for threads in (1, 2, 5):
+        set_threads(threads)
+        assert_equal(evaluate(case.function, inputs), first)

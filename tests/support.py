@@ -1,0 +1,70 @@
+"""Helpers that tests of several families share."""
+
+import contextlib
+import functools
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import torch_pcops
+
+FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
+REALS = FLOATS[:2]
+
+
+@functools.cache
+def _recordings(file):
+    cases = {}
+    with np.load(Path(__file__).parent / "golden" / f"{file}.npz") as arrays:
+        for key, array in arrays.items():
+            case, name = key.split("/")
+            cases.setdefault(case, {})[name] = array
+    return cases
+
+
+def golden_cases(file, prefix=""):
+    """The names of the recorded cases in tests/golden/<file>.npz that start with `prefix`."""
+    return [case for case in _recordings(file) if case.startswith(prefix)]
+
+
+def golden(file, case, device="cpu"):
+    """One recorded case: its arrays as tensors on `device`, its scalars as Python numbers."""
+    return {
+        name: torch.tensor(array, device=device) if array.ndim else array.item()
+        for name, array in _recordings(file)[case].items()
+    }
+
+
+def assert_equal(actual, expected):
+    """Same shape, type and values, wherever the two live."""
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True, check_device=False)
+
+
+def assert_rounded(actual, exact, terms=1):
+    """`actual` is the float64 `exact`, summed from `terms` terms in float32 or wider and rounded.
+
+    The error of a sum scales with its terms rather than its result, for which the largest
+    magnitude stands in.
+    """
+    exact = exact.detach().cpu().double()
+    sums = torch.finfo(torch.promote_types(actual.dtype, torch.float32)).eps
+    finite = exact[exact.isfinite()].abs()
+    scale = finite.max().item() if finite.numel() else 0.0
+    stored = torch.finfo(actual.dtype)
+    atol = 4 * sums * terms**0.5 * scale + stored.smallest_normal * stored.eps
+    torch.testing.assert_close(
+        actual.detach().cpu().double(), exact, rtol=stored.eps, atol=atol, equal_nan=True
+    )
+
+
+@contextlib.contextmanager
+def raises_fault(error, match):
+    """The body holds bad values: the CPU raises at once, CUDA by `check_errors` at the latest."""
+    with pytest.raises(error, match=match):
+        yield
+        torch_pcops.check_errors()
+    # Kernels that were still running when the first report was raised may have made another.
+    with contextlib.suppress(error):
+        torch_pcops.check_errors()

@@ -1,0 +1,11 @@
+"""Point-cloud and 3D-vision operators for PyTorch, on CPU and CUDA."""
+
+from torch_pcops._crosscheck import CrosscheckFunction as CrosscheckFunction
+from torch_pcops._crosscheck import crosscheck as crosscheck
+from torch_pcops._extrude import ExtrudeFunction as ExtrudeFunction
+from torch_pcops._extrude import extrude as extrude
+from torch_pcops._faults import check_errors as check_errors
+from torch_pcops._library import VERSION as _VERSION
+from torch_pcops._library import build_info as build_info
+
+__version__ = _VERSION
