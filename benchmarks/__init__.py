@@ -1,0 +1,1 @@
+"""Times every op beside the installed peers: ``python -m benchmarks --help``."""
