@@ -38,6 +38,7 @@ ISA_FLAGS = {"portable": ""}
 if platform.machine() == "x86_64":
     ISA_FLAGS["avx2"] = "-mavx2 -mfma -mf16c -mbmi2"
     ISA_FLAGS["avx512"] = ISA_FLAGS["avx2"] + " -mavx512f -mavx512bw -mavx512dq -mavx512vl"
+SANITIZE = "-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all"
 VARIANTS = re.compile(r"^// Variants: (.+)$", re.MULTILINE)
 
 
@@ -104,14 +105,21 @@ def write_plan(plan: Writer) -> None:
     plan.variable("builddir", str(BUILD))
     command = f"{launcher} $compiler $flags -MD -MF $out.d -c $in -o $out"
     plan.rule("compile", command, description="$out", depfile="$out.d", deps="gcc")
-    plan.rule("link", f"{cxx} -shared $in $flags -o $out", description="$out")
+    plan.rule("link", f"{cxx} $in $flags -o $out", description="$out")
 
     def add(source: Path, compiler: str, flags: str, suffix: str = "") -> str:
         target = f"{BUILD / source}{suffix}.o"
         plan.build(target, "compile", str(source), variables={"compiler": compiler, "flags": flags})
         return target
 
-    core, core_links = [], "-lm -Wl,-soname,libpcops.so -Wl,-z,defs -Wl,--exclude-libs,ALL"
+    def add_c(files: list[Path], compiler: str, extra: str = "", tag: str = "") -> list[str]:
+        return [
+            add(source, compiler, f"{C_FLAGS} {flags} {extra}", name + tag)
+            for source in files
+            for name, flags in variants(source)
+        ]
+
+    core, core_links = [], "-shared -lm -Wl,-soname,libpcops.so -Wl,-z,defs -Wl,--exclude-libs,ALL"
     if nvcc := find_nvcc():
         targets = cuda_targets(nvcc)
         codes = [f"-gencode=arch=compute_{code.split('_')[1]},code={code}" for code in targets]
@@ -121,8 +129,7 @@ def write_plan(plan: Writer) -> None:
         core_links = f"{quote(cudart)} -ldl -lrt -lpthread {core_links}"
     else:
         print("torch_pcops: building for the CPU only")
-    for source in sources("api", ".c") + sources("cpu", ".c"):
-        core += [add(source, cc, f"{C_FLAGS} {flags}", name) for name, flags in variants(source)]
+    core += add_c(sources("api", ".c") + sources("cpu", ".c"), cc)
 
     stable = f"{CXX_FLAGS} -isystem {quote(torch / 'include')}"
     stable += " -DTORCH_TARGET_VERSION=0x020a000000000000"
@@ -131,12 +138,24 @@ def write_plan(plan: Writer) -> None:
     python += f" -isystem {quote(sysconfig.get_path('include'))}"
     settings = [add(source, cxx, f"{CXX_FLAGS} {python}") for source in sources("python", ".cpp")]
 
+    # Targets for development, which a build of the package leaves out.
+    core_c = sources("api", ".c") + sources("cpu", ".c")
+    tests = sorted(Path("tests/c").glob("*.c"))
+    names = quote("".join(f"TEST({test.stem})" for test in tests if test.stem != "harness"))
+    checked = add_c(core_c, cc, SANITIZE, ".sanitize") + add_c(
+        tests, cc, f"{SANITIZE} -DTESTS={names}"
+    )
+    links = {"flags": f"{SANITIZE} -pthread"}
+    plan.build(str(BUILD / "c_tests"), "link", checked, variables=links)
+    plan.build("sanitize", "phony", str(BUILD / "c_tests"))
+
     library, binding_library, settings_library = (str(BUILD / name) for name in LIBRARIES)
-    beside = "-Wl,-rpath,'$$ORIGIN'"
+    beside = "-shared -Wl,-rpath,'$$ORIGIN'"
     torch_links = f"{beside} -L{quote(torch / 'lib')} -ltorch_cpu -ldl"
     plan.build(library, "link", core, variables={"flags": core_links})
     plan.build(binding_library, "link", [*binding, library], variables={"flags": torch_links})
     plan.build(settings_library, "link", [*settings, library], variables={"flags": beside})
+    plan.default([library, binding_library, settings_library])
 
 
 class BuildNative(build_ext):
