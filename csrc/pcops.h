@@ -5,5 +5,6 @@
 #include "pcops/core.h"
 #include "pcops/crosscheck.h"
 #include "pcops/extrude.h"
+#include "pcops/sampling.h"
 
 #endif

@@ -7,5 +7,7 @@ from torch_pcops._extrude import extrude as extrude
 from torch_pcops._faults import check_errors as check_errors
 from torch_pcops._library import VERSION as _VERSION
 from torch_pcops._library import build_info as build_info
+from torch_pcops._sampling import FurthestPointSampleFunction as FurthestPointSampleFunction
+from torch_pcops._sampling import furthest_point_sample as furthest_point_sample
 
 __version__ = _VERSION

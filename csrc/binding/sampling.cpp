@@ -1,0 +1,42 @@
+#include "pcops/sampling.h"
+
+#include "binding/call.h"
+
+namespace pcops {
+namespace {
+
+void furthest_point_sample(const Tensor& points, const MaybeTensor& lengths,
+                           const MaybeTensor& starts, int64_t start, const Tensor& samples) {
+  const char* op = "furthest_point_sample";
+  Call call(op);
+  Dim b{"B"}, n{"N"}, d{"D"}, s{"S"}, m{"num_samples"};
+  const Array cloud = call.in("points", points, kReals, {b, n, d});
+  const Array valid = call.in("lengths", lengths, kIndices, {b});
+  const bool set = starts && starts->dim() != 1;
+  const Array opening = call.in("start", starts, kIndices, set ? Shape{b, s} : Shape{b});
+  const Array out = call.out("samples", samples, PCOPS_I64, {b, m});
+  if (!starts && n > 0 && (start < 0 || start >= n)) {
+    raise(Error::kIndex, op,
+          "start must be from 0 to " + std::to_string(n - 1) + ", got " + std::to_string(start));
+  }
+  // An empty set has no data, and so reaches the core as the single start "none".
+  call.run(pcops_furthest_point_sample,
+           {b, n, d, m, cloud.dtype, cloud.data, valid.indices(), opening.indices(),
+            set ? s.size : 1, starts ? -1 : start, out.as<int64_t>()});
+}
+
+void furthest_row_sample(const Tensor& dist, const Tensor& samples) {
+  Call call("furthest_point_sample_with_dist");
+  Dim b{"B"}, n{"N"}, m{"num_samples"};
+  const Array matrix = call.in("dist", dist, kReals, {b, n, n});
+  const Array out = call.out("samples", samples, PCOPS_I64, {b, m});
+  call.run(pcops_furthest_row_sample, {b, n, m, matrix.dtype, matrix.data, out.as<int64_t>()});
+}
+
+}  // namespace
+
+PCOPS_BIND(furthest_point_sample,
+           "Tensor points, Tensor? lengths, Tensor? starts, int start, Tensor(a!) samples")
+PCOPS_BIND(furthest_row_sample, "Tensor dist, Tensor(a!) samples")
+
+}  // namespace pcops
