@@ -6,7 +6,7 @@ from tests.cases import Case
 
 def reference(forward, backward):
     padded = torch.nn.functional.pad(backward, (1, 0), value=-1)
-    return padded.gather(-1, forward.long() + 1) == torch.arange(forward.shape[-1])
+    return padded.gather(-1, forward.long().clamp(min=-1) + 1) == torch.arange(forward.shape[-1])
 
 
 def inputs(n):

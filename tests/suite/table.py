@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from tests.cases import all_cases
+from tests.support import assert_equal, assert_rounded
 
 CASES = all_cases()
 
@@ -62,3 +63,11 @@ def evaluate(function, inputs):
     roots = [output for output in outputs if output.requires_grad]
     grads = torch.autograd.grad(roots, leaves, [upstream(root) for root in roots])
     return (*(output.detach() for output in outputs), *grads)
+
+
+def assert_same(case, results, expected):
+    for actual, wanted in zip(results, expected, strict=True):
+        if actual.is_floating_point():
+            assert_rounded(actual, wanted, case.terms)
+        else:
+            assert_equal(actual, wanted)

@@ -3,7 +3,16 @@
 import pytest
 import torch
 
-from tests.suite.table import CASES, as_tuple, each_case, evaluate, exact, make_inputs, map_tensors
+from tests.suite.table import (
+    CASES,
+    as_tuple,
+    assert_same,
+    each_case,
+    evaluate,
+    exact,
+    make_inputs,
+    map_tensors,
+)
 from tests.support import assert_equal, assert_rounded
 
 TYPED = [pytest.param(c, dtype, id=f"{c.name}-{dtype}") for c in CASES for dtype in c.dtypes]
@@ -14,11 +23,7 @@ def test_values_and_gradients(backend, case, dtype):
     for n in (3, 37):
         inputs = make_inputs(case, n, backend, dtype, grad=True)
         wanted = evaluate(case.reference, exact(inputs))
-        for actual, expected in zip(evaluate(case.function, inputs), wanted, strict=True):
-            if actual.is_floating_point():
-                assert_rounded(actual, expected, case.terms)
-            else:
-                assert_equal(actual, expected)
+        assert_same(case, evaluate(case.function, inputs), wanted)
 
 
 def of_differentiable(case, device):
@@ -76,12 +81,7 @@ def misaligned(x):
 def test_any_layout_gives_the_same_and_is_left_intact(device, deterministic, case, view):
     inputs = make_inputs(case, 16, device, grad=True)
     views = map_tensors(view, inputs)
-    results = evaluate(case.function, views)
-    for actual, expected in zip(results, evaluate(case.function, inputs), strict=True):
-        if actual.is_floating_point():
-            assert_rounded(actual, expected, case.terms)
-        else:
-            assert_equal(actual, expected)
+    assert_same(case, evaluate(case.function, views), evaluate(case.function, inputs))
     for name, value in inputs.items():
         if isinstance(value, torch.Tensor):
             assert_equal(views[name], value)
