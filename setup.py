@@ -7,7 +7,6 @@ _settings.*.so     build information and kernel choice, through pybind11. No PyT
 
 import importlib.util
 import os
-import platform
 import re
 import shlex
 import shutil
@@ -26,6 +25,8 @@ BUILD = Path(os.environ.get("PCOPS_BUILD_DIR", "build/native"))
 SETTINGS = "_settings" + sysconfig.get_config_var("EXT_SUFFIX")
 LIBRARIES = ["libpcops.so", "libpcops_torch.so", SETTINGS]
 
+CC, CXX = os.environ.get("CC", "cc"), os.environ.get("CXX", "c++")
+BESIDE_CORE = "-shared -Wl,-rpath,'$$ORIGIN'"
 COMMON = "-Icsrc -fPIC -fvisibility=hidden -Wall -Wextra"
 # Contraction is off because rounding decides indices; an intended FMA is spelled out.
 C_FLAGS = f"{COMMON} -std=c11 -O3 -ffp-contract=off -fno-math-errno"
@@ -35,7 +36,7 @@ NVCC_FLAGS = (
     "-Xcompiler=-fPIC,-fvisibility=hidden,-ffp-contract=off"
 )
 ISA_FLAGS = {"portable": ""}
-if platform.machine() == "x86_64":
+if subprocess.check_output([*shlex.split(CC), "-dumpmachine"], text=True).startswith("x86_64"):
     ISA_FLAGS["avx2"] = "-mavx2 -mfma -mf16c -mbmi2"
     ISA_FLAGS["avx512"] = ISA_FLAGS["avx2"] + " -mavx512f -mavx512bw -mavx512dq -mavx512vl"
 SANITIZE = "-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all"
@@ -79,6 +80,10 @@ def sources(folder: str, suffix: str) -> list[Path]:
     return sorted(Path("csrc", folder).rglob(f"*{suffix}"))
 
 
+def c_sources() -> list[Path]:
+    return sources("api", ".c") + sources("cpu", ".c")
+
+
 def variants(source: Path) -> Iterator[tuple[str, str]]:
     """The name suffix and flags of each build of a C file: see csrc/cpu/simd.h."""
     match = VARIANTS.search(source.read_text(encoding="utf-8"))
@@ -91,78 +96,99 @@ def variants(source: Path) -> Iterator[tuple[str, str]]:
             yield name, f"{flags} -DPCOPS_SUFFIX={name} -DPCOPS_TYPE_{dtype.upper()}"
 
 
-def write_plan(plan: Writer) -> None:
-    cc, cxx = os.environ.get("CC", "cc"), os.environ.get("CXX", "c++")
-    launcher = os.environ.get("PCOPS_COMPILER_LAUNCHER", "")
-    spec = importlib.util.find_spec("torch")
-    if spec is None or spec.origin is None:
-        raise SystemExit("install PyTorch 2.10 or newer first, or build with isolation")
-    torch = Path(spec.origin).parent
+def quote(word: object) -> str:
+    return shlex.quote(str(word))
 
-    def quote(path: object) -> str:
-        return shlex.quote(str(path))
 
-    plan.variable("builddir", str(BUILD))
-    command = f"{launcher} $compiler $flags -MD -MF $out.d -c $in -o $out"
-    plan.rule("compile", command, description="$out", depfile="$out.d", deps="gcc")
-    plan.rule("link", f"{cxx} $in $flags -o $out", description="$out")
+class Plan:
+    """The ninja file. Its default targets are LIBRARIES; the Makefile uses the others."""
 
-    def add(source: Path, compiler: str, flags: str, suffix: str = "") -> str:
-        target = f"{BUILD / source}{suffix}.o"
-        plan.build(target, "compile", str(source), variables={"compiler": compiler, "flags": flags})
-        return target
+    def __init__(self, writer: Writer) -> None:
+        self.writer = writer
+        self.tidy_targets: list[str] = []
+        launcher = os.environ.get("PCOPS_COMPILER_LAUNCHER", "")
+        command = f"{launcher} $compiler $flags -MD -MF $out.d -c $in -o $out"
+        writer.variable("builddir", str(BUILD))
+        writer.rule("compile", command, description="$out", depfile="$out.d", deps="gcc")
+        writer.rule("link", f"{CXX} $in $flags -o $out", description="$out")
+        writer.rule("tidy", "clang-tidy --quiet $in -- $flags", description="clang-tidy $in")
 
-    def add_c(files: list[Path], compiler: str, extra: str = "", tag: str = "") -> list[str]:
+    def step(self, rule: str, name: str, inputs: list[str], **variables: str) -> str:
+        self.writer.build(str(BUILD / name), rule, inputs, variables=dict(variables))
+        return str(BUILD / name)
+
+    def compile(self, source: Path, compiler: str, flags: str, variant: str = "") -> str:
+        name = f"{source}{variant}.o"
+        return self.step("compile", name, [str(source)], compiler=compiler, flags=flags)
+
+    def tidy(self, source: Path, flags: str) -> None:
+        self.tidy_targets.append(self.step("tidy", f"{source}.tidy", [str(source)], flags=flags))
+
+    def compile_c(self, files: list[Path], extra: str = "", tag: str = "") -> list[str]:
         return [
-            add(source, compiler, f"{C_FLAGS} {flags} {extra}", name + tag)
+            self.compile(source, CC, f"{C_FLAGS} {flags} {extra}", name + tag)
             for source in files
             for name, flags in variants(source)
         ]
 
-    core, core_links = [], "-shared -lm -Wl,-soname,libpcops.so -Wl,-z,defs -Wl,--exclude-libs,ALL"
-    if nvcc := find_nvcc():
-        targets = cuda_targets(nvcc)
-        codes = [f"-gencode=arch=compute_{code.split('_')[1]},code={code}" for code in targets]
-        flags = f"{NVCC_FLAGS} {' '.join(codes)} -DPCOPS_CUDA_TARGETS={':'.join(targets)}"
-        core += [add(source, quote(nvcc), flags) for source in sources("cuda", ".cu")]
-        cudart = next(nvcc.parents[1].glob("lib*/libcudart_static.a"))
-        core_links = f"{quote(cudart)} -ldl -lrt -lpthread {core_links}"
-    else:
-        print("torch_pcops: building for the CPU only")
-    core += add_c(sources("api", ".c") + sources("cpu", ".c"), cc)
+    def compile_cxx(self, folder: str, extra: str) -> list[str]:
+        for source in sources(folder, ".cpp"):
+            self.tidy(source, f"{CXX_FLAGS} {extra}")
+        return [self.compile(file, CXX, f"{CXX_FLAGS} {extra}") for file in sources(folder, ".cpp")]
 
-    stable = f"{CXX_FLAGS} -isystem {quote(torch / 'include')}"
-    stable += " -DTORCH_TARGET_VERSION=0x020a000000000000"
-    binding = [add(source, cxx, stable) for source in sources("binding", ".cpp")]
-    python = f"-isystem {quote(pybind11.get_include())}"
-    python += f" -isystem {quote(sysconfig.get_path('include'))}"
-    settings = [add(source, cxx, f"{CXX_FLAGS} {python}") for source in sources("python", ".cpp")]
+    def core(self) -> str:
+        objects, links = [], "-shared -lm -Wl,-soname,libpcops.so,-z,defs,--exclude-libs,ALL"
+        if nvcc := find_nvcc():
+            targets = cuda_targets(nvcc)
+            codes = [f"-gencode=arch=compute_{code.split('_')[1]},code={code}" for code in targets]
+            flags = f"{NVCC_FLAGS} {' '.join(codes)} -DPCOPS_CUDA_TARGETS={':'.join(targets)}"
+            objects = [self.compile(file, quote(nvcc), flags) for file in sources("cuda", ".cu")]
+            cudart = next(nvcc.parents[1].glob("lib*/libcudart_static.a"))
+            links = f"{quote(cudart)} -ldl -lrt -lpthread {links}"
+        else:
+            print("torch_pcops: building for the CPU only")
+        return self.step("link", LIBRARIES[0], objects + self.compile_c(c_sources()), flags=links)
 
-    # Targets for development, which a build of the package leaves out.
-    core_c = sources("api", ".c") + sources("cpu", ".c")
-    tests = sorted(Path("tests/c").glob("*.c"))
-    names = quote("".join(f"TEST({test.stem})" for test in tests if test.stem != "harness"))
-    checked = add_c(core_c, cc, SANITIZE, ".sanitize") + add_c(
-        tests, cc, f"{SANITIZE} -DTESTS={names}"
-    )
-    links = {"flags": f"{SANITIZE} -pthread"}
-    plan.build(str(BUILD / "c_tests"), "link", checked, variables=links)
-    plan.build("sanitize", "phony", str(BUILD / "c_tests"))
+    def binding(self, core: str) -> str:
+        spec = importlib.util.find_spec("torch")
+        if spec is None or spec.origin is None:
+            raise SystemExit("install PyTorch 2.10 or newer first, or build with isolation")
+        torch = Path(spec.origin).parent
+        if not (torch / "include/torch/csrc/stable/c/shim.h").exists():
+            raise SystemExit("torch_pcops needs PyTorch 2.10 or newer: pip install --upgrade torch")
+        flags = f"-isystem {quote(torch / 'include')} -DTORCH_TARGET_VERSION=0x020a000000000000"
+        objects = [*self.compile_cxx("binding", flags), core]
+        links = f"{BESIDE_CORE} -L{quote(torch / 'lib')} -ltorch_cpu -ldl"
+        return self.step("link", LIBRARIES[1], objects, flags=links)
 
-    library, binding_library, settings_library = (str(BUILD / name) for name in LIBRARIES)
-    beside = "-shared -Wl,-rpath,'$$ORIGIN'"
-    torch_links = f"{beside} -L{quote(torch / 'lib')} -ltorch_cpu -ldl"
-    plan.build(library, "link", core, variables={"flags": core_links})
-    plan.build(binding_library, "link", [*binding, library], variables={"flags": torch_links})
-    plan.build(settings_library, "link", [*settings, library], variables={"flags": beside})
-    plan.default([library, binding_library, settings_library])
+    def settings(self, core: str) -> str:
+        includes = pybind11.get_include(), sysconfig.get_path("include")
+        objects = self.compile_cxx("python", " ".join(f"-isystem {quote(i)}" for i in includes))
+        return self.step("link", LIBRARIES[2], [*objects, core], flags=BESIDE_CORE)
+
+    def checks(self) -> None:
+        """`sanitize` builds tests/c with the C core under ASan and UBSan; `tidy` lints."""
+        tests = sorted(Path("tests/c").glob("*.c"))
+        names = quote("".join(f"TEST({test.stem})" for test in tests if test.stem != "harness"))
+        objects = self.compile_c(c_sources(), SANITIZE, ".sanitize")
+        objects += self.compile_c(tests, f"{SANITIZE} -DTESTS={names}")
+        program = self.step("link", "c_tests", objects, flags=f"{SANITIZE} -pthread")
+        for source in c_sources():
+            self.tidy(source, f"{C_FLAGS} {next(variants(source))[1]}")
+        self.writer.build("sanitize", "phony", program)
+        self.writer.build("tidy", "phony", self.tidy_targets)
+
+    def write(self) -> None:
+        core = self.core()
+        self.writer.default([self.binding(core), self.settings(core)])
+        self.checks()
 
 
 class BuildNative(build_ext):
     def run(self) -> None:
         BUILD.mkdir(parents=True, exist_ok=True)
         with (BUILD / "build.ninja").open("w", encoding="utf-8") as file:
-            write_plan(Writer(file))
+            Plan(Writer(file)).write()
         jobs = os.environ.get("MAX_JOBS", str(len(os.sched_getaffinity(0))))
         subprocess.check_call([Path(ninja.BIN_DIR, "ninja"), "-f", file.name, "-j", jobs])
         package = Path(self.get_ext_fullpath("torch_pcops._settings")).parent
