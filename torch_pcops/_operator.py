@@ -62,6 +62,16 @@ def raw(name: str) -> Callable[..., None]:
     return fill
 
 
+def is_eager(first: Tensor) -> bool:
+    """Whether nothing traces or transforms a call on `first`, so that it may skip its operator."""
+    return (
+        not is_compiling()
+        and type(first) in _PLAIN
+        and forward_ad._current_level < 0
+        and not _are_functorch_transforms_active()
+    )
+
+
 class Operator:
     """A functional operator. Its arguments are positional, and the first is a tensor."""
 
