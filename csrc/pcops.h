@@ -6,5 +6,6 @@
 #include "pcops/crosscheck.h"
 #include "pcops/extrude.h"
 #include "pcops/sampling.h"
+#include "pcops/sparse_conv.h"
 
 #endif

@@ -9,5 +9,7 @@ from torch_pcops._library import VERSION as _VERSION
 from torch_pcops._library import build_info as build_info
 from torch_pcops._sampling import FurthestPointSampleFunction as FurthestPointSampleFunction
 from torch_pcops._sampling import furthest_point_sample as furthest_point_sample
+from torch_pcops._sparse_conv import SparseConvFunction as SparseConvFunction
+from torch_pcops._sparse_conv import sparse_conv as sparse_conv
 
 __version__ = _VERSION

@@ -1,0 +1,108 @@
+#include "pcops/sparse_conv.h"
+
+#include "binding/call.h"
+
+namespace pcops {
+namespace {
+
+constexpr const char* kName = "sparse_conv";
+
+pcops_neighbor_table map_of(Call& call, const Tensor& table, int64_t rows_in, bool symmetric) {
+  Dim offsets{"K"}, rows_out{"rows_out"};
+  const Array entries = call.in("table", table, PCOPS_I32, {offsets, rows_out});
+  return {call.within("the number of kernel offsets", offsets, 1, PCOPS_MAX_OFFSETS),
+          call.within("rows_in", rows_in, 0, PCOPS_MAX_ROWS),
+          call.within("rows_out", rows_out, 0, PCOPS_MAX_ROWS), entries.as<int32_t>(), symmetric};
+}
+
+Types parameter_types(pcops_dtype dtype) {
+  return dtype == PCOPS_F64 ? Types(dtype) : Types{dtype, PCOPS_F32};
+}
+
+void sparse_conv(const Tensor& feats, const Tensor& weight, const MaybeTensor& bias,
+                 const MaybeTensor& residual, const Tensor& table, const MaybeTensor& plan,
+                 bool symmetric, bool adjoint, bool relu, bool tf32, const Tensor& result) {
+  Call call(kName);
+  Dim rows_in{"rows_in"}, in{"Cin"}, out{"Cout"};
+  const Array x = call.in("feats", feats, kFloats, {rows_in, in});
+  const pcops_neighbor_table map = map_of(call, table, rows_in, symmetric);
+  Dim offsets{"K", map.offsets}, rows_out{"rows_out", map.rows_out};
+  const Types parameters = parameter_types(x.dtype);
+  const Array w =
+      call.in("weight", weight, parameters, {offsets, adjoint ? out : in, adjoint ? in : out});
+  const Array b = call.in("bias", bias, parameters, {out});
+  const Array r = call.in("residual", residual, x.dtype, {rows_out, out});
+  const Array words = call.in("plan", plan, PCOPS_I32, {pcops_sparse_plan_size(&map)});
+  const Array y = call.out("out", result, x.dtype, {rows_out, out});
+  call.run(pcops_sparse_conv, {map, words.as<int32_t>(), in, out, x.dtype, w.dtype, b.dtype, x.data,
+                               w.data, b.data, r.data, y.data, adjoint, relu, tf32});
+}
+
+void sparse_weight_grad(const Tensor& feats, const Tensor& grad_out, const Tensor& table,
+                        const MaybeTensor& pairs, bool symmetric, bool tf32,
+                        const Tensor& grad_weight) {
+  Call call(kName);
+  Dim rows_in{"rows_in"}, in{"Cin"}, out{"Cout"};
+  const Array x = call.in("feats", feats, kFloats, {rows_in, in});
+  const pcops_neighbor_table map = map_of(call, table, rows_in, symmetric);
+  const Array g = call.in("grad_out", grad_out, x.dtype, {map.rows_out, out});
+  const Array words = call.in("pairs", pairs, PCOPS_I32, {pcops_sparse_pairs_size(&map)});
+  const Array w =
+      call.out("grad_weight", grad_weight, parameter_types(x.dtype), {map.offsets, in, out});
+  call.run(pcops_sparse_weight_grad,
+           {map, words.as<int32_t>(), in, out, x.dtype, w.dtype, x.data, g.data, w.data, tf32});
+}
+
+void sparse_reverse(const Tensor& table, int64_t rows_in, const Tensor& reverse) {
+  Call call(kName);
+  const pcops_neighbor_table map = map_of(call, table, rows_in, false);
+  const Array out = call.out("reverse", reverse, PCOPS_I32, {map.offsets, rows_in});
+  call.run(pcops_sparse_reverse, {map, out.as<int32_t>()});
+}
+
+void sparse_plan(const Tensor& table, int64_t rows_in, const Tensor& plan) {
+  Call call(kName);
+  const pcops_neighbor_table map = map_of(call, table, rows_in, false);
+  const Array out = call.out("plan", plan, PCOPS_I32, {pcops_sparse_plan_size(&map)});
+  call.run(pcops_sparse_plan, {map, out.as<int32_t>()});
+}
+
+void sparse_pairs(const Tensor& table, int64_t rows_in, bool symmetric, const Tensor& pairs) {
+  Call call(kName);
+  const pcops_neighbor_table map = map_of(call, table, rows_in, symmetric);
+  const Array out = call.out("pairs", pairs, PCOPS_I32, {pcops_sparse_pairs_size(&map)});
+  call.run(pcops_sparse_pairs, {map, out.as<int32_t>()});
+}
+
+void sparse_table(const Tensor& neighbor_map, const Tensor& neighbor_offset, int64_t rows_in,
+                  bool swapped, const Tensor& table) {
+  Call call(kName);
+  Dim count{"P"}, offsets{"K"}, rows_out{"rows_out"};
+  if (!neighbor_offset.defined() || !neighbor_offset.is_cpu()) {
+    raise(Error::kValue, kName, "neighbor_offset must be on the CPU");
+  }
+  const Array counts = Call(kName).in("neighbor_offset", neighbor_offset, kIndices, {offsets});
+  const Array pairs = call.in("neighbor_map", neighbor_map, kIndices, {count, 2});
+  if (table.defined() && table.is_cpu())
+    call.in("neighbor_offset", neighbor_offset, kIndices, {offsets});
+  const Array out = call.out("table", table, PCOPS_I32, {offsets, rows_out});
+  call.run(pcops_sparse_table, {offsets, rows_in, rows_out, count, pairs.indices(),
+                                counts.indices(), swapped, out.as<int32_t>()});
+}
+
+}  // namespace
+
+PCOPS_BIND(sparse_conv,
+           "Tensor feats, Tensor weight, Tensor? bias, Tensor? residual, Tensor table, "
+           "Tensor? plan, bool symmetric, bool adjoint, bool relu, bool tf32, Tensor(a!) out")
+PCOPS_BIND(sparse_weight_grad,
+           "Tensor feats, Tensor grad_out, Tensor table, Tensor? pairs, bool symmetric, "
+           "bool tf32, Tensor(a!) grad_weight")
+PCOPS_BIND(sparse_reverse, "Tensor table, SymInt rows_in, Tensor(a!) reverse")
+PCOPS_BIND(sparse_plan, "Tensor table, SymInt rows_in, Tensor(a!) plan")
+PCOPS_BIND(sparse_pairs, "Tensor table, SymInt rows_in, bool symmetric, Tensor(a!) pairs")
+PCOPS_BIND(sparse_table,
+           "Tensor neighbor_map, Tensor neighbor_offset, SymInt rows_in, bool swapped, "
+           "Tensor(a!) table")
+
+}  // namespace pcops

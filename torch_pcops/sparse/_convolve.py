@@ -1,0 +1,228 @@
+"""Sparse convolution over a kernel map, and its derivatives.
+
+The convolution, its adjoint and the weight gradient are the three partial derivatives of one
+trilinear form, so each one's gradient is made of the other two.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import _any_requires_grad, is_grad_enabled
+from torch.autograd import Function
+
+from torch_pcops._arguments import dense, optional_dense, tensor
+from torch_pcops._operator import is_eager, operator, raw
+from torch_pcops.sparse._map import KernelMap
+
+_AUTOCAST_TYPES = torch.float32, torch.float16, torch.bfloat16
+
+_fill_output = raw("sparse_conv")
+_fill_weight_grad = raw("sparse_weight_grad")
+
+
+def _uses_tf32(feats: Tensor) -> bool:
+    return feats.dtype is torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
+
+
+@operator(
+    "sparse_conv(Tensor feats, Tensor weight, Tensor? bias, Tensor? residual, Tensor table, "
+    "Tensor? plan, bool symmetric, bool adjoint, bool relu) -> Tensor"
+)
+def _conv(
+    feats: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    table: Tensor,
+    plan: Tensor | None,
+    symmetric: bool,
+    adjoint: bool,
+    relu: bool,
+) -> Tensor:
+    feats = dense("feats", feats, "rows_in", "Cin")
+    weight = dense("weight", weight, "K", "Cin", "Cout")
+    table = dense("table", table, "K", "rows_out")
+    bias = optional_dense("bias", bias, "Cout")
+    residual = optional_dense("residual", residual, "rows_out", "Cout")
+    out = feats.new_empty((table.shape[1], weight.shape[1 if adjoint else 2]))
+    tf32 = _uses_tf32(feats)
+    _fill_output(feats, weight, bias, residual, table, plan, symmetric, adjoint, relu, tf32, out)
+    return out
+
+
+@operator(
+    "sparse_weight_grad(Tensor feats, Tensor grad_out, Tensor table, Tensor? pairs, "
+    "bool symmetric, ScalarType dtype) -> Tensor"
+)
+def _weight_grad(
+    feats: Tensor,
+    grad_out: Tensor,
+    table: Tensor,
+    pairs: Tensor | None,
+    symmetric: bool,
+    dtype: torch.dtype,
+) -> Tensor:
+    feats = dense("feats", feats, "rows_in", "Cin")
+    grad_out = dense("grad_out", grad_out, "rows_out", "Cout")
+    table = dense("table", table, "K", "rows_out")
+    grad = feats.new_empty((table.shape[0], feats.shape[1], grad_out.shape[1]), dtype=dtype)
+    _fill_weight_grad(feats, grad_out, table, pairs, symmetric, _uses_tf32(feats), grad)
+    return grad
+
+
+def _apply(
+    feats: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    kernel_map: KernelMap,
+    adjoint: bool,
+    relu: bool,
+) -> Tensor:
+    """An eager call keeps the map itself for the backward pass, and with it the map's cache."""
+    run = _conv.__call__
+    if is_eager(feats):
+        if is_grad_enabled() and _any_requires_grad(feats, weight, bias, residual):
+            return _MapFunction.apply(feats, weight, bias, residual, kernel_map, adjoint, relu)
+        run = _conv.compute
+    table, plan, symmetric = kernel_map.table, kernel_map._plan(), kernel_map.symmetric
+    return run(feats, weight, bias, residual, table, plan, symmetric, adjoint, relu)
+
+
+def feats_gradient(
+    grad_out: Tensor, weight: Tensor, kernel_map: KernelMap, adjoint: bool = False
+) -> Tensor:
+    reverse = kernel_map if kernel_map.symmetric else kernel_map.transposed()
+    return _apply(grad_out, weight, None, None, reverse, not adjoint, False)
+
+
+def weight_gradient(
+    feats: Tensor, grad_out: Tensor, kernel_map: KernelMap, dtype: torch.dtype
+) -> Tensor:
+    table, pairs, symmetric = kernel_map.table, kernel_map._pairs(), kernel_map.symmetric
+    return _weight_grad(feats, grad_out, table, pairs, symmetric, dtype)
+
+
+def _save(
+    ctx: Any, feats: Tensor, weight: Tensor, bias: Tensor | None, rectified: Tensor | None
+) -> None:
+    needs_feats, needs_weight = ctx.needs_input_grad[:2]
+    ctx.save_for_backward(
+        feats if needs_weight else None, weight if needs_feats else None, rectified
+    )
+    ctx.dtypes = weight.dtype, None if bias is None else bias.dtype
+
+
+def _gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    """Of feats, weight, bias and residual."""
+    feats, weight, rectified = ctx.saved_tensors
+    kernel_map, (weight_dtype, bias_dtype) = ctx.kernel_map, ctx.dtypes
+    needs_feats, needs_weight, needs_bias, needs_residual = ctx.needs_input_grad[:4]
+    if rectified is not None:
+        grad = torch.ops.aten.threshold_backward(grad, rectified, 0)
+    grad = grad.contiguous()
+    grad_feats = feats_gradient(grad, weight, kernel_map, ctx.adjoint) if needs_feats else None
+    grad_weight = None
+    if needs_weight:
+        grad_weight = weight_gradient(feats, grad, kernel_map, weight_dtype)
+        if ctx.adjoint:
+            grad_weight = (grad_weight.flip(0) if kernel_map.symmetric else grad_weight).mT
+    grad_bias = grad.sum(0, dtype=bias_dtype) if needs_bias else None
+    return grad_feats, grad_weight, grad_bias, grad if needs_residual else None
+
+
+class _MapFunction(Function):
+    @staticmethod
+    def forward(ctx: Any, *args: Any) -> Tensor:
+        feats, weight, bias, _, ctx.kernel_map, ctx.adjoint, relu = args
+        out = _apply(*args)
+        _save(ctx, feats, weight, bias, out if relu else None)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return *_gradients(ctx, grad), None, None, None
+
+
+@_conv.gradient
+class _TableFunction(Function):
+    @staticmethod
+    def forward(ctx: Any, *args: Any) -> Tensor:
+        feats, weight, bias, _, table, plan, symmetric, ctx.adjoint, relu = args
+        out = _conv(*args)
+        ctx.kernel_map = KernelMap(table, feats.shape[0], symmetric=symmetric)
+        ctx.kernel_map._own.plan = plan
+        _save(ctx, feats, weight, bias, out if relu else None)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return *_gradients(ctx, grad), None, None, None, None, None
+
+
+@_weight_grad.gradient
+class _WeightGradFunction(Function):
+    @staticmethod
+    def forward(ctx: Any, *args: Any) -> Tensor:
+        feats, grad_out, table, _, ctx.symmetric, _ = args
+        ctx.save_for_backward(feats, grad_out, table)
+        return _weight_grad(*args)
+
+    @staticmethod
+    def backward(ctx: Any, weight: Tensor) -> tuple[Tensor | None, ...]:
+        feats, grad_out, table = ctx.saved_tensors
+        kernel_map = KernelMap(table, feats.shape[0], symmetric=ctx.symmetric)
+        of_feats = feats_gradient(grad_out, weight, kernel_map)
+        of_grad_out = _apply(feats, weight, None, None, kernel_map, False, False)
+        return of_feats, of_grad_out, None, None, None, None
+
+
+def _autocast_dtype(feats: Tensor) -> torch.dtype | None:
+    device = "cuda" if feats.is_cuda else "cpu"
+    if torch.is_autocast_enabled(device) and feats.dtype in _AUTOCAST_TYPES:
+        return torch.get_autocast_dtype(device)
+    return None
+
+
+def autocast_operands(feats: Tensor, weight: Tensor, name: str = "weight") -> tuple[Tensor, Tensor]:
+    """Both in the type to compute in. A float32 weight stays: the kernel narrows it."""
+    dtype = _autocast_dtype(feats)
+    if dtype is not None and weight.dtype in _AUTOCAST_TYPES:
+        if weight.dtype not in (dtype, torch.float32):
+            weight = weight.to(dtype)
+        return feats if feats.dtype == dtype else feats.to(dtype), weight
+    if weight.dtype != feats.dtype and feats.is_floating_point():
+        raise TypeError(f"{name} must be {feats.dtype} like the features, got {weight.dtype}")
+    return feats, weight
+
+
+def convolve(
+    feats: Tensor,
+    weight: Tensor,
+    kernel_map: KernelMap,
+    *,
+    bias: Tensor | None = None,
+    residual: Tensor | None = None,
+    relu: bool = False,
+) -> Tensor:
+    """``relu(bias + residual + sum(feats[table[k]] @ weight[k] for k in range(K)))``, rounded once.
+
+    Args:
+        feats: (rows_in, Cin).
+        weight: (K, Cin, Cout), of the type of `feats` unless autocast is on.
+        kernel_map: on the device of `feats`.
+        bias: (Cout,), of the type of `feats`, or float32 beside a half type.
+        residual: (rows_out, Cout).
+        relu: whether to rectify the result.
+    """
+    if not isinstance(kernel_map, KernelMap):
+        raise TypeError(f"kernel_map must be a KernelMap, got {type(kernel_map).__name__}")
+    if tensor("feats", feats, "rows_in", "Cin").shape[0] != kernel_map.rows_in:
+        raise ValueError(
+            f"feats must have the map's {kernel_map.rows_in} input rows, got {feats.shape[0]}"
+        )
+    feats, weight = autocast_operands(feats, tensor("weight", weight, "K", "Cin", "Cout"))
+    if isinstance(residual, Tensor) and residual.dtype != feats.dtype and _autocast_dtype(feats):
+        residual = residual.to(feats.dtype)
+    return _apply(feats, weight, bias, residual, kernel_map, False, bool(relu))
