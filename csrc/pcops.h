@@ -7,5 +7,6 @@
 #include "pcops/extrude.h"
 #include "pcops/sampling.h"
 #include "pcops/sparse_conv.h"
+#include "pcops/reduce_rows.h"
 
 #endif

@@ -1,0 +1,167 @@
+"""Sums, means and maxima of feature rows, through a table that links one set of rows to another.
+
+Gathering and scattering through one table are each other's transpose, and so each other's gradient.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import Function
+
+from torch_pcops._arguments import dense, integer, optional_dense, tensor
+from torch_pcops._operator import operator, raw
+
+_fill = raw("reduce_rows")
+_SUM, _MEAN, _MAX, _MEAN_BACKWARD, _MAX_BACKWARD = range(5)
+
+
+def _operands(feats: Tensor, table: Tensor, rows: int) -> tuple[Tensor, Tensor, Tensor]:
+    feats, table = dense("feats", feats, "N", "C"), dense("table", table, "K", "R")
+    return feats, table, feats.new_empty((integer("rows", rows), feats.shape[1]))
+
+
+@operator(
+    "sum_rows(Tensor feats, Tensor table, Tensor? weights, SymInt rows, bool scatter) -> Tensor"
+)
+def _sum(feats: Tensor, table: Tensor, weights: Tensor | None, rows: int, scatter: bool) -> Tensor:
+    feats, table, out = _operands(feats, table, rows)
+    _fill(feats, table, optional_dense("weights", weights, "K", "R"), scatter, _SUM, None, out)
+    return out
+
+
+@operator(
+    "pool_rows(Tensor feats, Tensor table, SymInt rows, bool scatter, bool largest)"
+    " -> (Tensor, Tensor)"
+)
+def _pool(
+    feats: Tensor, table: Tensor, rows: int, scatter: bool, largest: bool
+) -> tuple[Tensor, Tensor]:
+    """The maxima and their winning entries, or the means and their numbers of terms."""
+    feats, table, out = _operands(feats, table, rows)
+    record = out.new_empty(out.shape if largest else (rows,), dtype=torch.int32)
+    _fill(feats, table, None, scatter, _MAX if largest else _MEAN, record, out)
+    return out, record
+
+
+@operator(
+    "pool_rows_backward(Tensor grad, Tensor table, Tensor record, SymInt rows, bool scatter)"
+    " -> Tensor"
+)
+def _unpool(grad: Tensor, table: Tensor, record: Tensor, rows: int, scatter: bool) -> Tensor:
+    grad, table, out = _operands(grad, table, rows)
+    mode = _MAX_BACKWARD if record.dim() == 2 else _MEAN_BACKWARD
+    _fill(grad, table, None, scatter, mode, record.contiguous(), out)
+    return out
+
+
+def _weight_gradient(named: Tensor, columns: Tensor, table: Tensor, dtype: torch.dtype) -> Tensor:
+    """Each entry's dot product of the row that it names with the row of its column."""
+    columns = columns.to(dtype)
+    dots = [
+        (_sum(named, table[k : k + 1], None, table.shape[1], False) * columns).sum(1)
+        for k in range(table.shape[0])
+    ]
+    return torch.where(table >= 0, torch.stack(dots), 0) if dots else table.to(dtype)
+
+
+@_sum.gradient
+class _SumFunction(Function):
+    @staticmethod
+    def forward(
+        ctx: Any, feats: Tensor, table: Tensor, weights: Tensor | None, rows: int, scatter: bool
+    ) -> Tensor:
+        out = _sum(feats, table, weights, rows, scatter)
+        weighed = weights is not None and weights.requires_grad
+        ctx.save_for_backward(feats if weighed else None, table, weights)
+        ctx.rows_in, ctx.scatter = feats.shape[0], scatter
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        feats, table, weights = ctx.saved_tensors
+        grad_feats = grad_weights = None
+        if ctx.needs_input_grad[0]:
+            grad_feats = _sum(grad, table, weights, ctx.rows_in, not ctx.scatter)
+        if feats is not None:
+            named, columns = (grad, feats) if ctx.scatter else (feats, grad)
+            grad_weights = _weight_gradient(named, columns, table, weights.dtype)
+        return grad_feats, None, grad_weights, None, None
+
+
+@_pool.gradient
+class _PoolFunction(Function):
+    @staticmethod
+    def forward(
+        ctx: Any, feats: Tensor, table: Tensor, rows: int, scatter: bool, largest: bool
+    ) -> tuple[Tensor, Tensor]:
+        out, record = _pool(feats, table, rows, scatter, largest)
+        ctx.save_for_backward(table, record)
+        ctx.rows_in, ctx.scatter = feats.shape[0], scatter
+        return out, record
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+        table, record = ctx.saved_tensors
+        return _unpool(grad, table, record, ctx.rows_in, not ctx.scatter), None, None, None, None
+
+
+@_unpool.gradient
+class _UnpoolFunction(Function):
+    @staticmethod
+    def forward(
+        ctx: Any, grad: Tensor, table: Tensor, record: Tensor, rows: int, scatter: bool
+    ) -> Tensor:
+        ctx.save_for_backward(table, record)
+        ctx.pooled_by_scatter = not scatter
+        return _unpool(grad, table, record, rows, scatter)
+
+    @staticmethod
+    def backward(ctx: Any, feats: Tensor) -> tuple[Tensor | None, ...]:
+        table, record = ctx.saved_tensors
+        if record.dim() == 1:
+            out = _pool(feats, table, record.shape[0], ctx.pooled_by_scatter, False)[0]
+        elif table.numel() == 0 or feats.numel() == 0:
+            out = feats.new_zeros(record.shape)
+        else:
+            entries = record.clamp(min=0).long()
+            sources = entries % table.shape[1] if ctx.pooled_by_scatter else table.take(entries)
+            out = torch.where(record >= 0, feats.gather(0, sources.clamp(min=0).long()), 0)
+        return out, None, None, None, None
+
+
+def _reduce(
+    feats: Tensor, table: Tensor, weights: Tensor | None, rows: int, scatter: bool, reduce: str
+) -> Tensor:
+    if reduce not in ("sum", "mean", "max"):
+        raise ValueError(f"reduce must be 'sum', 'mean' or 'max', got {reduce!r}")
+    if weights is not None:
+        if reduce != "sum":
+            raise ValueError(f"weights need reduce='sum', got {reduce!r}")
+        if not tensor("weights", weights, "K", "R").is_floating_point():
+            raise TypeError(f"weights must be of a floating type, got {weights.dtype}")
+        wide = tensor("feats", feats, "N", "C").dtype == torch.float64
+        weights = weights.double() if wide else weights.float()
+    if reduce == "sum":
+        return _sum(feats, table, weights, rows, scatter)
+    return _pool(feats, table, rows, scatter, reduce == "max")[0]
+
+
+def gather_rows(
+    feats: Tensor, table: Tensor, weights: Tensor | None = None, reduce: str = "sum"
+) -> Tensor:
+    """(R, C): row r reduces ``weights[k, r] * feats[table[k, r]]`` over k, skipping -1.
+
+    `feats` is (N, C); `table` and `weights` are (K, R). A row with no terms is 0.
+    """
+    return _reduce(feats, table, weights, tensor("table", table, "K", "R").shape[1], False, reduce)
+
+
+def scatter_rows(
+    feats: Tensor, table: Tensor, rows: int, weights: Tensor | None = None, reduce: str = "sum"
+) -> Tensor:
+    """(rows, C): row i reduces ``weights[k, r] * feats[r]`` wherever ``table[k, r]`` is i.
+
+    `feats` is (R, C); `table` and `weights` are (K, R). A row with no terms is 0.
+    """
+    return _reduce(feats, table, weights, rows, True, reduce)
