@@ -8,5 +8,6 @@
 #include "pcops/sampling.h"
 #include "pcops/sparse_conv.h"
 #include "pcops/reduce_rows.h"
+#include "pcops/gather.h"
 
 #endif

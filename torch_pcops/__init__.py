@@ -5,6 +5,12 @@ from torch_pcops._crosscheck import crosscheck as crosscheck
 from torch_pcops._extrude import ExtrudeFunction as ExtrudeFunction
 from torch_pcops._extrude import extrude as extrude
 from torch_pcops._faults import check_errors as check_errors
+from torch_pcops._gather import GatherPointsFunction as GatherPointsFunction
+from torch_pcops._gather import GroupPointsFunction as GroupPointsFunction
+from torch_pcops._gather import InterpolatePointsFunction as InterpolatePointsFunction
+from torch_pcops._gather import gather_points as gather_points
+from torch_pcops._gather import group_points as group_points
+from torch_pcops._gather import interpolate_points as interpolate_points
 from torch_pcops._library import VERSION as _VERSION
 from torch_pcops._library import build_info as build_info
 from torch_pcops._sampling import FurthestPointSampleFunction as FurthestPointSampleFunction
