@@ -2,9 +2,11 @@
 #ifndef PCOPS_H
 #define PCOPS_H
 
+#include "pcops/batch_norm.h"
 #include "pcops/core.h"
 #include "pcops/crosscheck.h"
 #include "pcops/extrude.h"
+#include "pcops/reduce_rows.h"
 #include "pcops/sampling.h"
 #include "pcops/sparse_conv.h"
 #include "pcops/reduce_rows.h"

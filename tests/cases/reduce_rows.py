@@ -14,7 +14,8 @@ def reduced(terms, targets, rows, reduce):
         return zeros.scatter_reduce(0, index, terms, reduce, include_self=False)[1:]
     # The whole gradient goes to the first of equal maxima.
     best = zeros.scatter_reduce(0, index, terms.detach(), "amax", include_self=False)
-    places = torch.arange(len(terms))[:, None].where(terms == best.gather(0, index), len(terms))
+    wins = (terms == best.gather(0, index)) | terms.isnan()
+    places = torch.arange(len(terms))[:, None].where(wins, len(terms))
     first = torch.full(zeros.shape, len(terms)).scatter_reduce(0, index, places, "amin")
     return torch.cat([terms, zeros[:1]]).gather(0, first)[1:]
 
