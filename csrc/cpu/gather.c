@@ -1,6 +1,8 @@
 // Where points are read many times, LANES channels are first transposed into a table with one
 // vector for each point. Otherwise each channel is a scalar loop. Both forms add the same products
-// in the same order, so the choice between them never shows in a result. Variants: f32 f64 f16 bf16
+// in the same order, so the choice between them never shows in a result.
+//
+// Variants: f32 f64 f16 bf16
 #include "cpu/channel_lanes.h"
 #include "cpu/gather_indices.h"
 #include "cpu/parallel.h"
