@@ -11,5 +11,9 @@
 #include "pcops/sparse_conv.h"
 #include "pcops/reduce_rows.h"
 #include "pcops/gather.h"
+#include "pcops/neighbors.h"
+#include "pcops/reduce_rows.h"
+#include "pcops/sampling.h"
+#include "pcops/sparse_conv.h"
 
 #endif

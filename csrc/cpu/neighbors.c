@@ -1,0 +1,228 @@
+// Variants: f32 f64
+#include "cpu/candidates.h"
+#include "cpu/parallel.h"
+#include "cpu/spatial_index.h"
+
+// Sorting a cloud costs about as much as reading all of it for this many queries.
+enum { FEW_QUERIES = 48, BALL_PROBE = 64 };
+
+typedef struct {
+  const pcops_cloud_pairs* pairs;
+  const pcops_knn_args* knn;  // one of these two is set
+  const pcops_ball_query_args* ball;
+  pcops_fault_flag fault;
+  spatial_index index;
+  cloud_order queries;
+  int64_t k;  // no more than a cloud holds
+  real* storage;
+} job;
+
+// One query's walk through one cloud's tree. kNN ranks by distance; a ball gives every point the
+// key 0, and so ranks by index.
+typedef struct {
+  const spatial_index* index;
+  const leaf* leaves;
+  const node* nodes;
+  point query;
+  candidates best;
+  real inner, outer;  // of a ball, squared
+  real core;          // a ball also holds what is no further than this
+  int32_t from;       // a ball has dealt with all lower indices
+} search;
+
+PCOPS_INLINE vreal gap(const node* boxes, int axis, int child, real at) {
+  const vreal below = vload(boxes->low[axis] + child) - at;
+  return vmax(vmax(below, at - vload(boxes->high[axis] + child)), vsplat(0));
+}
+
+// Stores each child's least possible distance, and returns the children within `reach`.
+PCOPS_INLINE unsigned measure_children(const node* boxes, point q, real reach, real* distances) {
+  unsigned near = 0;
+  for (int i = 0; i < NODE_CHILDREN; i += LANES) {
+    const vreal d = vdist2(gap(boxes, 0, i, q.x), gap(boxes, 1, i, q.y), gap(boxes, 2, i, q.z));
+    vstore(distances + i, d);
+    near |= vbits(vle(d, vsplat(reach))) << i;
+  }
+  return near;
+}
+
+PCOPS_INLINE vreal measure_points(const leaf* points, int i, point q) {
+  return vdist2(q.x - vload(points->at[0] + i), q.y - vload(points->at[1] + i),
+                q.z - vload(points->at[2] + i));
+}
+
+PCOPS_INLINE void scan_nearest(search* s, const leaf* points) {
+  real distances[LEAF_POINTS];
+  unsigned near = 0;
+  for (int i = 0; i < LEAF_POINTS; i += LANES) {
+    const vreal d = measure_points(points, i, s->query);
+    vstore(distances + i, d);
+    near |= vbits(vle(d, vsplat(s->best.bound.key))) << i;
+  }
+  candidates best = s->best;
+  for (; near; near &= near - 1) {
+    const int i = __builtin_ctz(near);
+    offer(&best, (candidate){distances[i], points->index[i]});
+  }
+  s->best.count = best.count;
+  prune(&s->best);
+}
+
+PCOPS_INLINE void scan_ball(search* s, const leaf* points) {
+  unsigned inside = 0;
+  for (int i = 0; i < LEAF_POINTS; i += LANES) {
+    const vreal d = measure_points(points, i, s->query);
+    inside |= vbits((vle(vsplat(s->inner), d) & vlt(d, vsplat(s->outer))) | vle(d, vsplat(s->core)))
+              << i;
+  }
+  for (; inside; inside &= inside - 1) {
+    const int32_t index = points->index[__builtin_ctz(inside)];
+    if (index >= s->from) offer(&s->best, (candidate){0, index});
+  }
+  prune(&s->best);
+}
+
+static void descend_nearest(search* s, int level, int64_t place);
+static void descend_ball(search* s, int level, int64_t place);
+
+// Visits the children best first, for as long as one could hold a pair under the bound.
+PCOPS_INLINE void descend(search* s, int level, int64_t place, bool ball) {
+  const node* boxes = s->nodes + s->index->level_start[level] + place;
+  real distances[NODE_CHILDREN];
+  unsigned pending =
+      measure_children(boxes, s->query, ball ? s->outer : s->best.bound.key, distances);
+  while (pending) {
+    candidate lowest = s->best.bound;
+    int child = -1;
+    for (unsigned rest = pending; rest; rest &= rest - 1) {
+      const int i = __builtin_ctz(rest);
+      const candidate c = {ball ? 0 : distances[i], boxes->first[i]};
+      if (precedes(c, lowest)) {
+        lowest = c;
+        child = i;
+      }
+    }
+    if (child < 0) return;
+    pending &= ~(1U << child);
+    const int64_t below = place * NODE_CHILDREN + child;
+    if (level > 0) {
+      (ball ? descend_ball : descend_nearest)(s, level - 1, below);
+    } else if (ball) {
+      scan_ball(s, s->leaves + below);
+    } else {
+      scan_nearest(s, s->leaves + below);
+    }
+  }
+}
+
+static void descend_nearest(search* s, int level, int64_t place) {
+  descend(s, level, place, false);
+}
+static void descend_ball(search* s, int level, int64_t place) { descend(s, level, place, true); }
+
+// Queries follow the curve, so the last one's k neighbours, still in the list, bound this one's.
+static void find_nearest(search* s, const real* points, int64_t dim) {
+  candidates* best = &s->best;
+  real limit = best->count == best->k ? 0 : INFINITY;
+  for (int64_t i = 0; i < best->count; i++) {
+    const real d = dist2_between(s->query, load_point(points + best->list.index[i] * dim, dim));
+    limit = d > limit ? d : limit;
+  }
+  restart(best, limit);
+  descend_nearest(s, s->index->levels - 1, 0);
+  settle(best);
+}
+
+// Writes the ball's indices and returns their number.
+static int64_t find_ball(search* s, const real* points, int32_t length, int64_t k, int64_t* idx) {
+  int64_t count = 0;
+  int32_t i = 0;
+  do {
+    for (const int64_t end = pcops_min((int64_t)i + BALL_PROBE, length); i < end && count < k;
+         i++) {
+      const real d = dist2_between(s->query, load_point(points + (int64_t)i * 3, 3));
+      idx[count] = i;
+      count += ((s->inner <= d) & (d < s->outer)) | (d <= s->core);
+    }
+    if (count == k || i == length) return count;
+  } while (pcops_ball_is_dense((int)count, i, length, (int)k));
+  s->from = i;
+  s->best.k = k - count;
+  restart(&s->best, 0);
+  descend_ball(s, s->index->levels - 1, 0);
+  settle(&s->best);
+  for (int64_t j = 0; j < s->best.count; j++) idx[count + j] = s->best.list.index[j];
+  return count + s->best.count;
+}
+
+// Answers the queries from place `begin` to `end` in cloud b's order.
+static void search_cloud(const job* work, int64_t b, int64_t begin, int64_t end, real* storage) {
+  const pcops_cloud_pairs* pairs = work->pairs;
+  const int64_t m = pairs->query.size, n = pairs->points.size, dim = pairs->dim;
+  const real* points = (const real*)pairs->points.data + b * n * dim;
+  const int32_t length = (int32_t)pcops_length(pairs->points.lengths, b, n, work->fault);
+  search s = {.index = &work->index,
+              .leaves = work->index.leaves + b * work->index.leaf_count,
+              .nodes = work->index.nodes + b * work->index.node_count,
+              .best = make_candidates(storage, work->k)};
+  if (work->ball) {
+    s.inner = (real)work->ball->min_radius * (real)work->ball->min_radius;
+    s.outer = (real)work->ball->radius * (real)work->ball->radius;
+    s.core = work->ball->keep_coincident ? 0 : -1;
+  }
+  for (int64_t place = begin; place < end; place++) {
+    const int64_t row = b * m + work->queries.order[b * m + place];
+    const bool usable = place < work->queries.usable[b];
+    s.query = load_point((const real*)pairs->query.data + row * dim, dim);
+    if (work->ball) {
+      int64_t* idx = work->ball->idx + row * work->ball->k;
+      const int64_t count = usable ? find_ball(&s, points, length, work->k, idx) : 0;
+      memset(idx + count, -1, (size_t)(work->ball->k - count) * sizeof *idx);
+      continue;
+    }
+    if (usable) {
+      find_nearest(&s, points, dim);
+    } else {
+      s.best.count = 0;
+    }
+    write_neighbors(&s.best, work->knn, row);
+  }
+}
+
+static void search_range(void* state, int64_t begin, int64_t end, int worker) {
+  const job* work = state;
+  const int64_t m = work->pairs->query.size;
+  for (int64_t b = begin / m; b * m < end; b++) {
+    search_cloud(work, b, pcops_max(begin - b * m, 0), pcops_min(end - b * m, m),
+                 work->storage + worker * candidates_size(work->k));
+  }
+}
+
+static pcops_status search_all(pcops_context* ctx, job work, int64_t k) {
+  const pcops_cloud_pairs* pairs = work.pairs;
+  const int64_t batch = pairs->batch, dim = pairs->dim;
+  const bool sorted = pairs->query.size > FEW_QUERIES;
+  PCOPS_TRY(
+      PCOPS_VARIANT(pcops_order_clouds)(ctx, &pairs->points, batch, dim, sorted, &work.queries));
+  PCOPS_TRY(PCOPS_VARIANT(pcops_index_clouds)(ctx, &pairs->points, batch, dim, work.queries,
+                                              &work.index));
+  if (!pcops_is_self_search(pairs)) {
+    PCOPS_TRY(
+        PCOPS_VARIANT(pcops_order_clouds)(ctx, &pairs->query, batch, dim, sorted, &work.queries));
+  }
+  work.fault = ctx->fault;
+  work.k = pcops_clamp(pairs->points.size, 1, k);
+  const int64_t rows = batch * pairs->query.size;
+  PCOPS_SCRATCH(ctx, work.storage, pcops_min(ctx->threads, rows) * candidates_size(work.k));
+  pcops_parallel(ctx, rows, sorted ? 8192 / (work.k + 16) : 4, search_range, &work);
+  return PCOPS_OK;
+}
+
+pcops_status PCOPS_VARIANT(pcops_knn)(pcops_context* ctx, const pcops_knn_args* args) {
+  return search_all(ctx, (job){.pairs = &args->pairs, .knn = args}, args->k);
+}
+
+pcops_status PCOPS_VARIANT(pcops_ball_query)(pcops_context* ctx,
+                                             const pcops_ball_query_args* args) {
+  return search_all(ctx, (job){.pairs = &args->pairs, .ball = args}, args->k);
+}

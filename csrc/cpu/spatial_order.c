@@ -1,0 +1,161 @@
+// Variants: f32 f64
+#include "common/hilbert.h"
+#include "cpu/parallel.h"
+#include "cpu/spatial_index.h"
+
+enum { AXIS_BITS = 10, PASSES = 3, BLOCK = 64, CROWDED_CELL = 2 * LEAF_POINTS, MAX_DEPTH = 16 };
+
+typedef struct {
+  uint32_t key;
+  int32_t index;
+} item;
+
+typedef struct {
+  const real* data;
+  int64_t dim;
+} cloud;
+
+// Coordinates are halved, so that no difference of two overflows.
+typedef struct {
+  real low[3], extent;
+} cube;
+
+// Reads BLOCK points, of which those from `count` on repeat the last.
+static void read_block(cloud from, const int32_t* order, int64_t count, real at[3][BLOCK]) {
+  for (int i = 0; i < BLOCK; i++) {
+    const point p = load_point(from.data + order[pcops_min(i, count - 1)] * from.dim, from.dim);
+    at[0][i] = p.x / 2;
+    at[1][i] = p.y / 2;
+    at[2][i] = p.z / 2;
+  }
+}
+
+static cube enclose(cloud from, const int32_t* order, int64_t count) {
+  vreal low[3], high[3];
+  for (int axis = 0; axis < 3; axis++) high[axis] = -(low[axis] = vsplat(INFINITY));
+  for (int64_t begin = 0; begin < count; begin += BLOCK) {
+    real at[3][BLOCK];
+    read_block(from, order + begin, count - begin, at);
+    for (int axis = 0; axis < 3; axis++) {
+      for (int i = 0; i < BLOCK; i += LANES) {
+        low[axis] = vmin(low[axis], vload(at[axis] + i));
+        high[axis] = vmax(high[axis], vload(at[axis] + i));
+      }
+    }
+  }
+  cube around = {.extent = 0};
+  for (int axis = 0; axis < 3; axis++) {
+    around.low[axis] = vlowest(low[axis]);
+    const real extent = vhighest(high[axis]) - around.low[axis];
+    if (extent > around.extent) around.extent = extent;
+  }
+  return around;
+}
+
+PCOPS_INLINE uint32_t cell_of(real at, real low, real scale) {
+  const real last = (1 << AXIS_BITS) - 1, cell = (at - low) * scale;
+  return (uint32_t)(int32_t)(cell < last ? cell : last);
+}
+
+static void assign_keys(cloud from, const int32_t* order, int64_t count, cube around, int key_bits,
+                        item* items) {
+  const real scale = (1 << AXIS_BITS) / around.extent;
+  for (int64_t begin = 0; begin < count; begin += BLOCK) {
+    real at[3][BLOCK];
+    uint32_t keys[BLOCK];
+    read_block(from, order + begin, count - begin, at);
+    for (int i = 0; i < BLOCK; i++) {
+      uint32_t x = cell_of(at[0][i], around.low[0], scale);
+      uint32_t y = cell_of(at[1][i], around.low[1], scale);
+      uint32_t z = cell_of(at[2][i], around.low[2], scale);
+      pcops_hilbert_digits(&x, &y, &z, AXIS_BITS);
+      keys[i] = pcops_interleave(x, y, z) >> (3 * AXIS_BITS - key_bits);
+    }
+    for (int64_t i = 0; i < pcops_min(BLOCK, count - begin); i++) {
+      items[begin + i] = (item){keys[i], order[begin + i]};
+    }
+  }
+}
+
+// Stable. The passes are odd in number, so the result is in `to`.
+static void radix_sort(item* from, item* to, int64_t count, int digit_bits) {
+  const uint32_t mask = (1U << digit_bits) - 1;
+  uint32_t next[PASSES][1 << AXIS_BITS];
+  for (int pass = 0; pass < PASSES; pass++) memset(next[pass], 0, sizeof(uint32_t) << digit_bits);
+  for (int64_t i = 0; i < count; i++) {
+    for (int pass = 0; pass < PASSES; pass++) next[pass][from[i].key >> pass * digit_bits & mask]++;
+  }
+  for (int pass = 0; pass < PASSES; pass++) {
+    for (uint32_t digit = 0, sum = 0; digit <= mask; digit++) {
+      const uint32_t size = next[pass][digit];
+      next[pass][digit] = sum;
+      sum += size;
+    }
+    for (int64_t i = 0; i < count; i++) {
+      to[next[pass][from[i].key >> pass * digit_bits & mask]++] = from[i];
+    }
+    item* const spent = from;
+    from = to;
+    to = spent;
+  }
+}
+
+// A crowded cell is sorted again within its own cube, so that outliers and far-apart clusters cost
+// one more round rather than the whole resolution.
+static void sort_along_curve(cloud from, int32_t* order, int64_t count, item* items, item* sorted,
+                             int depth) {
+  const cube around = enclose(from, order, count);
+  if (around.extent == 0) return;
+  const int digit_bits = (int)pcops_clamp(60 - __builtin_clzll((uint64_t)count), 3, AXIS_BITS);
+  assign_keys(from, order, count, around, PASSES * digit_bits, items);
+  radix_sort(items, sorted, count, digit_bits);
+  for (int64_t i = 0; i < count; i++) order[i] = sorted[i].index;
+  if (depth == MAX_DEPTH) return;
+  for (int64_t begin = 0; begin + CROWDED_CELL < count; begin++) {
+    int64_t end = begin + CROWDED_CELL;
+    if (sorted[end].key != sorted[begin].key) continue;
+    while (end < count && sorted[end].key == sorted[begin].key) end++;
+    sort_along_curve(from, order + begin, end - begin, items + begin, sorted + begin, depth + 1);
+    begin = end - 1;
+  }
+}
+
+typedef struct {
+  pcops_clouds clouds;
+  int64_t dim;
+  pcops_fault_flag fault;
+  item* items;  // (workers, 2, size), or NULL to leave the points in their order
+  cloud_order result;
+} job;
+
+static void order_range(void* state, int64_t begin, int64_t end, int worker) {
+  const job* work = state;
+  const int64_t size = work->clouds.size, dim = work->dim;
+  for (int64_t b = begin; b < end; b++) {
+    const cloud from = {(const real*)work->clouds.data + b * size * dim, dim};
+    const int64_t length = pcops_length(work->clouds.lengths, b, size, work->fault);
+    int32_t* order = work->result.order + b * size;
+    int32_t usable = 0;
+    for (int64_t i = 0, last = size; i < size; i++) {
+      order[i < length && all_finite(from.data + i * dim, dim) ? usable++ : --last] = (int32_t)i;
+    }
+    work->result.usable[b] = usable;
+    if (work->items && usable > LEAF_POINTS) {
+      item* items = work->items + 2 * size * worker;
+      sort_along_curve(from, order, usable, items, items + size, 0);
+    }
+  }
+}
+
+pcops_status PCOPS_VARIANT(pcops_order_clouds)(pcops_context* ctx, const pcops_clouds* clouds,
+                                               int64_t batch, int64_t dim, bool along_curve,
+                                               cloud_order* result) {
+  job work = {.clouds = *clouds, .dim = dim, .fault = ctx->fault};
+  PCOPS_SCRATCH(ctx, result->usable, batch * (clouds->size + 1));
+  result->order = result->usable + batch;
+  work.result = *result;
+  if (along_curve)
+    PCOPS_SCRATCH(ctx, work.items, pcops_min(ctx->threads, batch) * 2 * clouds->size);
+  pcops_parallel(ctx, batch, 1024 / (clouds->size + 1), order_range, &work);
+  return PCOPS_OK;
+}

@@ -1,0 +1,326 @@
+"""Ball query and nearest neighbours."""
+
+from numbers import Real
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import Function
+
+from torch_pcops._arguments import dense, integer, optional_dense
+from torch_pcops._operator import operator, raw
+
+_fill_balls = raw("ball_query")
+_fill_knn = raw("knn")
+_fill_nearest = raw("nearest_neighbor")
+_fill_gradients = raw("knn_backward")
+
+_HALVES = (torch.float16, torch.bfloat16)
+_LENGTHS = "Tensor? query_lengths, Tensor? lengths"
+
+
+def _cloud(name: str, value: Any, size: str, dim: str = "D") -> Tensor:
+    """Contiguous (B, size, dim) coordinates, no narrower than float32."""
+    cloud = dense(name, value, "B", size, dim)
+    return cloud.float() if cloud.dtype in _HALVES else cloud
+
+
+def _search_inputs(
+    query: Tensor, points: Tensor, query_lengths: Tensor | None, lengths: Tensor | None, dim: str
+) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
+    queries = _cloud("query", query, "M", dim)
+    return (
+        queries,
+        queries if points is query else _cloud("points", points, "N", dim),
+        optional_dense("query_lengths", query_lengths, "B"),
+        optional_dense("lengths", lengths, "B"),
+    )
+
+
+def _number(name: str, value: Any) -> float:
+    if type(value) is float:
+        return value
+    if isinstance(value, bool) or not isinstance(value, (Real, torch.SymFloat, torch.SymInt)):
+        raise TypeError(f"{name} must be a number, got {type(value).__name__}")
+    return float(value)
+
+
+@operator(
+    "ball_query(Tensor query, Tensor points, float radius, SymInt k, float min_radius, "
+    f"{_LENGTHS}, bool keep_coincident) -> Tensor"
+)
+def _ball_query(
+    query: Tensor,
+    points: Tensor,
+    radius: float,
+    k: int,
+    min_radius: float,
+    query_lengths: Tensor | None,
+    lengths: Tensor | None,
+    keep_coincident: bool,
+) -> Tensor:
+    """With `keep_coincident`, a point at the query counts whatever the radii."""
+    inputs = _search_inputs(query, points, query_lengths, lengths, "3")
+    b, m, _ = query.shape
+    idx = query.new_empty(b, m, integer("k", k), dtype=torch.int64)
+    radii = _number("min_radius", min_radius), _number("radius", radius)
+    _fill_balls(*inputs, *radii, keep_coincident, idx)
+    return idx
+
+
+@operator(f"knn(Tensor query, Tensor points, SymInt k, {_LENGTHS}) -> (Tensor, Tensor)")
+def _knn(
+    query: Tensor, points: Tensor, k: int, query_lengths: Tensor | None, lengths: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    inputs = _search_inputs(query, points, query_lengths, lengths, "D")
+    b, m, _ = query.shape
+    dist2 = inputs[0].new_empty(b, m, integer("k", k))
+    idx = torch.empty_like(dist2, dtype=torch.int64)
+    _fill_knn(*inputs, dist2, idx)
+    return dist2, idx
+
+
+@operator(f"nearest_neighbor(Tensor query, Tensor points, {_LENGTHS}) -> (Tensor, Tensor)")
+def _nearest(
+    query: Tensor, points: Tensor, query_lengths: Tensor | None, lengths: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    inputs = _search_inputs(query, points, query_lengths, lengths, "D")
+    b, m, _ = query.shape
+    dist2 = inputs[0].new_empty(b, m)
+    idx = torch.empty_like(dist2, dtype=torch.int64)
+    _fill_nearest(*inputs, dist2, idx)
+    return dist2, idx
+
+
+@operator(
+    "knn_backward(Tensor query, Tensor points, Tensor idx, Tensor grad, bool to_query, "
+    "bool to_points) -> (Tensor, Tensor)"
+)
+def _knn_backward(
+    query: Tensor, points: Tensor, idx: Tensor, grad: Tensor, to_query: bool, to_points: bool
+) -> tuple[Tensor, Tensor]:
+    """A gradient that is not asked for comes back empty."""
+    query, points = _cloud("query", query, "M"), _cloud("points", points, "N")
+    grad_query = torch.empty_like(query) if to_query else query.new_empty(0)
+    grad_points = torch.empty_like(points) if to_points else points.new_empty(0)
+    _fill_gradients(
+        query,
+        points,
+        dense("idx", idx, "B", "M", "k"),
+        grad.contiguous(),
+        torch.are_deterministic_algorithms_enabled(),
+        grad_query if to_query else None,
+        grad_points if to_points else None,
+    )
+    return grad_query, grad_points
+
+
+def distance_gradients(
+    query: Tensor, points: Tensor, idx: Tensor, grad: Tensor | None, wanted: tuple[bool, ...]
+) -> tuple[Tensor | None, Tensor | None]:
+    """The gradients of ``(grad * |query - points[idx]|²).sum()`` that `wanted` opens by asking for.
+
+    `idx` is (B, M, k), and `grad` is the same or (B,).
+    """
+    if grad is None or not (wanted[0] or wanted[1]):
+        return None, None
+    grad_query, grad_points = _knn_backward(query, points, idx, grad, wanted[0], wanted[1])
+    return grad_query if wanted[0] else None, grad_points if wanted[1] else None
+
+
+def _offsets(query: Tensor, points: Tensor, idx: Tensor) -> Tensor:
+    """``query - points[idx]`` as (B, D, M, k), and 0 where there is no neighbour."""
+    offsets = _cloud("query", query, "M").mT[..., None] - torch.nn.functional.pad(points, (0, 0, 0, 1))[torch.arange(len(idx))[:, None, None], idx].permute(0, 3, 1, 2)
+    return offsets.masked_fill(idx[:, None] < 0, 0)
+
+
+@_knn_backward.gradient
+class _KnnBackwardFunction(Function):
+    @staticmethod
+    def forward(
+        ctx: Any, query: Tensor, points: Tensor, idx: Tensor, grad: Tensor, *sides: bool
+    ) -> tuple[Tensor, Tensor]:
+        ctx.save_for_backward(query, points, idx, grad)
+        ctx.sides = sides
+        return _knn_backward(query, points, idx, grad, *sides)
+
+    @staticmethod
+    def backward(ctx: Any, on_query: Tensor, on_points: Tensor) -> tuple[Tensor | None, ...]:
+        query, points, idx, grad = ctx.saved_tensors
+        on_query = on_query if ctx.sides[0] else grad.new_zeros(query.shape)
+        on_points = on_points if ctx.sides[1] else grad.new_zeros(points.shape)
+        # The operator is linear and symmetric in the coordinates, and so is its own derivative.
+        to_clouds = distance_gradients(on_query, on_points, idx, grad, ctx.needs_input_grad)
+        to_grad = None
+        if ctx.needs_input_grad[3]:
+            products = _offsets(query, points, idx) * _offsets(on_query, on_points, idx)
+            to_grad = 2 * products.sum((1, 2, 3) if grad.dim() == 1 else 1)
+        return *to_clouds, None, to_grad, None, None
+
+
+class BallQueryFunction(Function):
+    """:func:`ball_query` as ``apply(query, points, radius, k[, min_radius, *both_lengths])``."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        query: Tensor,
+        points: Tensor,
+        radius: float,
+        k: int,
+        min_radius: float = 0.0,
+        query_lengths: Tensor | None = None,
+        lengths: Tensor | None = None,
+    ) -> Tensor:
+        idx = _ball_query(query, points, radius, k, min_radius, query_lengths, lengths, False)
+        ctx.mark_non_differentiable(idx)
+        return idx
+
+    @staticmethod
+    def backward(ctx: Any, _: Tensor) -> tuple[None, ...]:
+        return (None,) * 7
+
+
+def _save_search(ctx: Any, query: Tensor, points: Tensor, idx: Tensor) -> None:
+    ctx.mark_non_differentiable(idx)
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(query, points, idx)
+
+
+@_knn.gradient
+class KnnFunction(Function):
+    """:func:`knn` as ``apply(query, points, k, query_lengths=None, lengths=None)``."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        query: Tensor,
+        points: Tensor,
+        k: int,
+        query_lengths: Tensor | None = None,
+        lengths: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        dist2, idx = _knn(query, points, k, query_lengths, lengths)
+        _save_search(ctx, query, points, idx)
+        return dist2, idx
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
+        query, points, idx = ctx.saved_tensors
+        return *distance_gradients(query, points, idx, grad, ctx.needs_input_grad), None, None, None
+
+
+@_nearest.gradient
+class NearestNeighborFunction(Function):
+    """:func:`nearest_neighbor` as ``apply(query, points, query_lengths=None, lengths=None)``."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        query: Tensor,
+        points: Tensor,
+        query_lengths: Tensor | None = None,
+        lengths: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        dist2, idx = _nearest(query, points, query_lengths, lengths)
+        _save_search(ctx, query, points, idx)
+        return dist2, idx
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
+        query, points, idx = ctx.saved_tensors
+        grad = None if grad is None else grad.unsqueeze(2)
+        grads = distance_gradients(query, points, idx.unsqueeze(2), grad, ctx.needs_input_grad)
+        return *grads, None, None
+
+
+def ball_query(
+    query: Tensor,
+    points: Tensor,
+    radius: float,
+    k: int,
+    *,
+    min_radius: float = 0,
+    query_lengths: Tensor | None = None,
+    lengths: Tensor | None = None,
+) -> Tensor:
+    """Finds the first `k` points around each query: those with ``min_radius² <= d² < radius²``.
+
+    A point with a NaN or infinite coordinate is in no ball, and as a query it finds nothing.
+
+    Args:
+        query: (B, M, 3) centres.
+        points: (B, N, 3), of the same floating type.
+        radius: the balls' radius, which is rounded to the points' type before it is squared.
+        k: the number of slots in each ball.
+        min_radius: from 0 to `radius`; nearer points are left out.
+        query_lengths: (B,) the number of valid queries in each padded cloud.
+        lengths: (B,) the number of valid points.
+
+    Returns:
+        (B, M, k) int64: each ball's lowest indices, ascending, padded with -1.
+
+    Example:
+        >>> points = torch.tensor([[[0.0, 0, 0], [9, 0, 0], [0.05, 0, 0]]])
+        >>> ball_query(points[:, :1], points, 0.1, 4)
+        tensor([[[ 0,  2, -1, -1]]])
+    """
+    return _ball_query(query, points, radius, k, min_radius, query_lengths, lengths, False)
+
+
+def knn(
+    query: Tensor,
+    points: Tensor,
+    k: int,
+    *,
+    query_lengths: Tensor | None = None,
+    lengths: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Finds each query's `k` nearest points, exactly.
+
+    Ties go to the lowest index. A point with a NaN or infinite coordinate is no neighbour, and as
+    a query it finds none.
+
+    Args:
+        query: (B, M, D). Up to three dimensions are searched through a spatial index.
+        points: (B, N, D), of the same floating type. Half precision is widened to float32.
+        k: the number of neighbours, which may exceed N.
+        query_lengths: (B,) the number of valid queries in each padded cloud.
+        lengths: (B,) the number of valid points.
+
+    Returns:
+        `dist2` and `idx`, each (B, M, k), nearest first: squared distances, differentiable in both
+        clouds, and int64 indices. A missing neighbour is inf and -1.
+
+    Example:
+        >>> points = torch.tensor([[[3.0, 0, 0], [0, 1, 0]]])
+        >>> knn(torch.zeros(1, 1, 3), points, 3)
+        (tensor([[[1., 9., inf]]]), tensor([[[ 1,  0, -1]]]))
+    """
+    return _knn(query, points, k, query_lengths, lengths)
+
+
+def nearest_neighbor(
+    query: Tensor,
+    points: Tensor,
+    *,
+    query_lengths: Tensor | None = None,
+    lengths: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Finds each query's nearest point: :func:`knn` with k = 1 and without its last axis.
+
+    Args:
+        query: (B, M, D).
+        points: (B, N, D), of the same floating type.
+        query_lengths: (B,) the number of valid queries in each padded cloud.
+        lengths: (B,) the number of valid points.
+
+    Returns:
+        `dist2` and `idx`, each (B, M); inf and -1 for a query that has no neighbour.
+
+    Example:
+        >>> points = torch.tensor([[[3.0, 0, 0], [0, 1, 0]]])
+        >>> nearest_neighbor(torch.zeros(1, 1, 3), points)
+        (tensor([[1.]]), tensor([[1]]))
+    """
+    return _nearest(query, points, query_lengths, lengths)
