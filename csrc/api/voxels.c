@@ -1,0 +1,55 @@
+#include "pcops/voxels.h"
+
+#include "api/dispatch.h"
+#include "common/voxel_reach.h"
+
+PCOPS_DISPATCHER(voxel_table, pcops_voxel_table_args)
+PCOPS_DISPATCHER(voxel_reach, pcops_voxel_reach_args)
+PCOPS_DISPATCHER(voxel_sort, pcops_voxel_sort_args)
+
+static const char bad_window[] = "kernel_size, stride, padding or dilation is beyond its limit";
+static const char bad_count[] = "the number of voxels must be from 0 to 2^31 - 1";
+
+static bool within(int64_t x, int64_t low, int64_t high) { return x >= low && x <= high; }
+
+static bool window_valid(const pcops_window* w) {
+  int64_t volume = 1;
+  for (int i = 0; i < 3; i++) {
+    volume *= w->size[i];
+    if (!within(volume, 1, PCOPS_MAX_WINDOW_VOLUME) ||
+        !within(w->stride[i], 1, PCOPS_MAX_WINDOW_STEP) ||
+        !within(w->dilation[i], 1, PCOPS_MAX_WINDOW_STEP) ||
+        !within(w->padding[i], 0, PCOPS_MAX_WINDOW_PADDING)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+int64_t pcops_voxel_fanout(const pcops_window* window, bool transposed) {
+  if (!window_valid(window)) return -1;
+  int64_t fanout = 1;
+  for (int i = 0; i < 3; i++) fanout *= reach_axis_of(window, transposed, i).count;
+  return fanout;
+}
+
+pcops_status pcops_voxel_table(pcops_context* ctx, const pcops_voxel_table_args* args) {
+  PCOPS_REQUIRE(ctx, window_valid(&args->window), bad_window);
+  PCOPS_REQUIRE(ctx, within(args->rows, 0, INT32_MAX), bad_count);
+  PCOPS_REQUIRE(ctx, within(args->query_rows, 0, INT32_MAX), bad_count);
+  return args->rows + args->query_rows == 0 ? PCOPS_OK : run_voxel_table(ctx, args, PCOPS_I32);
+}
+
+pcops_status pcops_voxel_reach(pcops_context* ctx, const pcops_voxel_reach_args* args) {
+  const int64_t fanout = pcops_voxel_fanout(&args->window, args->transposed);
+  PCOPS_REQUIRE(ctx, fanout > 0, bad_window);
+  PCOPS_REQUIRE(ctx, within(args->rows, 0, INT32_MAX / fanout),
+                "the voxels times the outputs that each reaches must be fewer than 2^31");
+  return run_voxel_reach(ctx, args, PCOPS_I32);
+}
+
+pcops_status pcops_voxel_sort(pcops_context* ctx, const pcops_voxel_sort_args* args) {
+  PCOPS_REQUIRE(ctx, within(args->candidate_rows, 0, INT32_MAX), bad_count);
+  PCOPS_REQUIRE(ctx, args->summary.count >= 0, bad_count);
+  return args->summary.count == 0 ? PCOPS_OK : run_voxel_sort(ctx, args, PCOPS_I32);
+}
