@@ -15,6 +15,10 @@
 #include "pcops/reduce_rows.h"
 #include "pcops/sampling.h"
 #include "pcops/sparse_conv.h"
+#include "pcops/gather.h"
+#include "pcops/reduce_rows.h"
+#include "pcops/sampling.h"
+#include "pcops/sparse_conv.h"
 #include "pcops/voxel_points.h"
 #include "pcops/voxels.h"
 

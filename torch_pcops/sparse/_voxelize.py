@@ -1,0 +1,161 @@
+"""From points to voxels and back."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import Function
+
+from torch_pcops._arguments import dense, optional_dense, tensor
+from torch_pcops._operator import operator, raw
+from torch_pcops.sparse._coords import CHECK_COORDS, POINT, UNCHECKED, reached_voxels, voxel_table
+from torch_pcops.sparse._geometry import make_geometry
+from torch_pcops.sparse._reduce import gather_rows, scatter_rows
+from torch_pcops.sparse._tensor import SparseTensor, positive_triple, require_sparse
+
+_CORNERS = make_geometry(2).window
+
+_fill_cells = raw("voxel_cells")
+_fill_weights = raw("voxel_weights")
+
+
+@operator("voxel_cells(Tensor points, Tensor? batch, float[] scales) -> Tensor")
+def _cells(points: Tensor, batch: Tensor | None, scales: Sequence[float]) -> Tensor:
+    """Each point's voxel, or all -1. `scales` is the voxel size on each axis, then the stride."""
+    points = dense("points", points, "P", "3")
+    cells = points.new_empty(points.shape[0], 4, dtype=torch.int32)
+    _fill_cells(points, optional_dense("batch", batch, "P"), scales, cells)
+    return cells
+
+
+@operator("trilinear_weights(Tensor points, Tensor corners, float[] scales) -> Tensor")
+def _weights(points: Tensor, corners: Tensor, scales: Sequence[float]) -> Tensor:
+    points = dense("points", points, "P", "3")
+    weights = points.new_empty(8, points.shape[0])
+    _fill_weights(points, dense("corners", corners, "8", "P"), None, scales, weights)
+    return weights
+
+
+@operator(
+    "trilinear_weights_backward(Tensor grad_weights, Tensor points, Tensor corners, float[] scales)"
+    " -> Tensor"
+)
+def _weights_backward(
+    grad_weights: Tensor, points: Tensor, corners: Tensor, scales: Sequence[float]
+) -> Tensor:
+    points, corners = dense("points", points, "P", "3"), dense("corners", corners, "8", "P")
+    grad_points = points.new_empty(points.shape)
+    _fill_weights(
+        points, corners, dense("grad_weights", grad_weights, "8", "P"), scales, grad_points
+    )
+    return grad_points
+
+
+@_weights.gradient
+class _WeightsFunction(Function):
+    @staticmethod
+    def forward(ctx: Any, points: Tensor, corners: Tensor, scales: Sequence[float]) -> Tensor:
+        ctx.save_for_backward(points, corners)
+        ctx.scales = scales
+        return _weights(points, corners, scales)
+
+    @staticmethod
+    def backward(ctx: Any, grad_weights: Tensor) -> tuple[Tensor, None, None]:
+        return _weights_backward(grad_weights, *ctx.saved_tensors, ctx.scales), None, None
+
+
+def _widened(points: Any) -> Tensor:
+    half = tensor("points", points, "P", "3").dtype in (torch.float16, torch.bfloat16)
+    return points.float() if half else points
+
+
+def _scales(voxel_size: Any, stride: Sequence[float]) -> list[float]:
+    return [float(x) for x in (*positive_triple("voxel_size", voxel_size), *stride)]
+
+
+def voxelize(
+    points: Tensor,
+    feats: Tensor,
+    voxel_size: float | Sequence[float],
+    *,
+    batch: Tensor | None = None,
+    reduce: str = "mean",
+) -> tuple[SparseTensor, Tensor]:
+    """Pools points into the voxels ``floor(points / voxel_size)``. Synchronises once.
+
+    Args:
+        points: (P, 3), the clouds in any order. A point that is not finite is left out.
+        feats: (P, C). They get their gradient.
+        voxel_size: one size or three.
+        batch: (P,) int32 or int64, each point's cloud; by default 0.
+        reduce: "mean", "max" or "first" (the voxel's point of lowest index). "first" also takes
+            features that are not floating, such as labels.
+
+    Returns:
+        The voxels, sorted by (batch, x, y, z), and the (P,) int64 row of each point's voxel, or -1.
+
+    Example:
+        >>> points = torch.tensor([[0.1, 0.0, 0.0], [-0.2, 0.0, 0.0], [0.4, 0.0, 0.0]])
+        >>> x, inverse = voxelize(points, torch.tensor([[1.0], [5.0], [3.0]]), 0.5)
+        >>> x.coords[:, 1].tolist(), x.feats.tolist(), inverse.tolist()
+        ([-1, 0], [[5.0], [2.0]], [1, 0, 1])
+    """
+    if reduce not in ("mean", "max", "first"):
+        raise ValueError(f"reduce must be 'mean', 'max' or 'first', got {reduce!r}")
+    points = _widened(points)
+    if tensor("feats", feats, "P", "C").shape[0] != points.shape[0]:
+        raise ValueError(
+            f"feats must have {points.shape[0]} rows like points, got {feats.shape[0]}"
+        )
+    if feats.device != points.device:
+        raise ValueError(f"feats must be on {points.device} like points, got {feats.device}")
+    cells = _cells(points.detach(), batch, _scales(voxel_size, (1, 1, 1)))
+    coords = reached_voxels(cells, POINT, False)
+    inverse = voxel_table(coords, cells, POINT, UNCHECKED)
+    if reduce == "first":
+        pooled = feats.index_select(0, voxel_table(cells, coords, POINT, UNCHECKED)[0])
+    else:
+        pooled = scatter_rows(feats, inverse, coords.shape[0], reduce=reduce)
+    return SparseTensor(pooled, coords), inverse[0].long()
+
+
+def devoxelize(
+    x: SparseTensor,
+    points: Tensor,
+    voxel_size: float | Sequence[float],
+    *,
+    batch: Tensor | None = None,
+    mode: str = "trilinear",
+) -> Tensor:
+    """Reads a sparse tensor at points, which lie at ``points / (voxel_size * x.stride)``.
+
+    Args:
+        x: the voxels. Their features get their gradient.
+        points: (P, 3). They get their gradient in trilinear mode.
+        voxel_size: one size or three, of a voxel at stride 1.
+        batch: (P,) int32 or int64, each point's cloud; by default 0.
+        mode: "nearest" takes the voxel that holds the point. "trilinear" takes each voxel's
+            features to lie at its integer coordinates, blends those of the eight around the point
+            that exist, and divides by the sum of their weights + 1e-8.
+
+    Returns:
+        (P, C), 0 for a point that finds no voxel or is not finite.
+
+    Example:
+        >>> coords = torch.tensor([[0, 0, 0, 0], [0, 1, 0, 0]])
+        >>> x = SparseTensor(torch.tensor([[0.0], [8.0]]), coords)
+        >>> devoxelize(x, torch.tensor([[0.5, 0.0, 0.0]]), 2.0)
+        tensor([[2.]])
+    """
+    if mode not in ("nearest", "trilinear"):
+        raise ValueError(f"mode must be 'nearest' or 'trilinear', got {mode!r}")
+    require_sparse("x", x)
+    feats, points, scales = x._checked(x.feats), _widened(points), _scales(voxel_size, x.stride)
+    if points.device != feats.device:
+        raise ValueError(f"points must be on {feats.device} like x, got {points.device}")
+    cells = _cells(points.detach(), batch, scales)
+    if mode == "nearest":
+        return gather_rows(feats, voxel_table(x.coords, cells, POINT, CHECK_COORDS))
+    corners = voxel_table(x.coords, cells, _CORNERS, CHECK_COORDS)
+    return gather_rows(feats, corners, _weights(points, corners, scales))
