@@ -55,28 +55,3 @@ pcops_status PCOPS_VARIANT(pcops_knn_backward)(pcops_context* ctx,
   if (args->grad_points) pcops_parallel(ctx, batch, rows_per_chunk / (m + 1), pull_points, &work);
   return PCOPS_OK;
 }
-
-pcops_status PCOPS_VARIANT(pcops_chamfer_mean)(pcops_context* ctx,
-                                               const pcops_chamfer_mean_args* args) {
-  (void)ctx;
-  const pcops_chamfer_args* chamfer = &args->chamfer;
-  const int64_t batch = chamfer->pairs.batch;
-  for (int64_t b = 0; b < batch; b++) {
-    double distance = 0;
-    for (int side = 0; side < 2; side++) {
-      const int64_t size = side ? chamfer->pairs.points.size : chamfer->pairs.query.size;
-      double sum = 0;
-      int64_t count = 0;
-      for (int64_t i = b * size; i < (b + 1) * size; i++) {
-        if (chamfer->idx[side][i] < 0) continue;
-        sum += ((const real*)args->dist2[side])[i];
-        count++;
-      }
-      const double weight = count ? 1 / (double)count : 0;
-      ((real*)chamfer->weight)[side * batch + b] = (real)weight;
-      distance += sum * weight;
-    }
-    ((real*)chamfer->distance)[b] = (real)distance;
-  }
-  return PCOPS_OK;
-}
