@@ -6,12 +6,10 @@
 #include "pcops/core.h"
 #include "pcops/crosscheck.h"
 #include "pcops/extrude.h"
-#include "pcops/reduce_rows.h"
-#include "pcops/sampling.h"
-#include "pcops/sparse_conv.h"
-#include "pcops/reduce_rows.h"
 #include "pcops/gather.h"
 #include "pcops/neighbors.h"
+#include "pcops/photometric.h"
+#include "pcops/proj_nn.h"
 #include "pcops/reduce_rows.h"
 #include "pcops/sampling.h"
 #include "pcops/sparse_conv.h"
@@ -21,5 +19,6 @@
 #include "pcops/sparse_conv.h"
 #include "pcops/voxel_points.h"
 #include "pcops/voxels.h"
+#include "pcops/xcorrvol.h"
 
 #endif

@@ -21,9 +21,15 @@ from torch_pcops._neighbors import NearestNeighborFunction as NearestNeighborFun
 from torch_pcops._neighbors import ball_query as ball_query
 from torch_pcops._neighbors import knn as knn
 from torch_pcops._neighbors import nearest_neighbor as nearest_neighbor
+from torch_pcops._photometric import PhotometricLossFunction as PhotometricLossFunction
+from torch_pcops._photometric import photometric_loss as photometric_loss
+from torch_pcops._proj_nn import ProjNNFunction as ProjNNFunction
+from torch_pcops._proj_nn import proj_nn as proj_nn
 from torch_pcops._sampling import FurthestPointSampleFunction as FurthestPointSampleFunction
 from torch_pcops._sampling import furthest_point_sample as furthest_point_sample
 from torch_pcops._sparse_conv import SparseConvFunction as SparseConvFunction
 from torch_pcops._sparse_conv import sparse_conv as sparse_conv
+from torch_pcops._xcorrvol import XCorrVolFunction as XCorrVolFunction
+from torch_pcops._xcorrvol import xcorrvol as xcorrvol
 
 __version__ = _VERSION

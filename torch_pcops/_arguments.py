@@ -1,10 +1,13 @@
 """The checks that must pass before an output can be allocated. The binding makes all the others."""
 
 import operator
+from numbers import Real
 from typing import Any
 
 import torch
 from torch import Tensor
+
+_HALVES = (torch.float16, torch.bfloat16)
 
 
 def tensor(name: str, value: Any, *dims: str) -> Tensor:
@@ -25,6 +28,12 @@ def dense(name: str, value: Any, *dims: str) -> Tensor:
     return value.contiguous()
 
 
+def coordinates(name: str, value: Any, *dims: str) -> Tensor:
+    """As `dense`, and no narrower than float32."""
+    value = dense(name, value, *dims)
+    return value.float() if value.dtype in _HALVES else value
+
+
 def optional_dense(name: str, value: Any, *dims: str) -> Tensor | None:
     return None if value is None else dense(name, value, *dims)
 
@@ -39,3 +48,11 @@ def integer(name: str, value: Any, low: int = 0, high: int = 2**31 - 1) -> int:
     if value < low or (type(value) is int and value > high):
         raise ValueError(f"{name} must be from {low} to {high}, got {value}")
     return value
+
+
+def number(name: str, value: Any) -> float:
+    if type(value) is float:
+        return value
+    if isinstance(value, bool) or not isinstance(value, (Real, torch.SymFloat, torch.SymInt)):
+        raise TypeError(f"{name} must be a number, got {type(value).__name__}")
+    return float(value)

@@ -1,0 +1,71 @@
+#ifndef PCOPS_COMMON_PROJ_NN_H
+#define PCOPS_COMMON_PROJ_NN_H
+
+#include "common/distance.h"
+#include "common/generic.h"
+#include "pcops/proj_nn.h"
+
+// The first column and row of a patch, which may hang over the image's edge.
+typedef struct {
+  int u, v;
+} proj_corner;
+
+// The order of operations is fixed, so that both devices round to the same pixel.
+PCOPS_GENERIC real camera_row(const real* row, const real* point) {
+  return real_fma(row[2], point[2], real_fma(row[0], point[0], real_product(row[1], point[1])));
+}
+
+// Finds where the patch starts along an axis of `size`, or returns false if it misses the image.
+PCOPS_GENERIC bool patch_start(const pcops_proj_nn_args* a, real at, int size, int* start) {
+  if (!(real_abs(at) < (real)(1 << 29))) return false;
+  const real below = real_floor(at), half = (real)0.5;
+  int pixel = (int)below + (at >= below + half && at != below);
+  if (a->legacy && at < -half && at - below != half) pixel++;
+  *start = pixel - (int)a->patch / 2;
+  return *start < size && *start + (int)a->patch > 0;
+}
+
+PCOPS_GENERIC bool find_patch(const pcops_proj_nn_args* a, const real* camera, const real* point,
+                              proj_corner* corner) {
+  const real depth = camera_row(camera + 6, point);
+  return (depth > 0 || a->legacy) &&
+         patch_start(a, camera_row(camera, point) / depth, (int)a->width, &corner->u) &&
+         patch_start(a, camera_row(camera + 3, point) / depth, (int)a->height, &corner->v);
+}
+
+// Matches are nearer than this, squared.
+PCOPS_INLINE float proj_ceiling(const pcops_proj_nn_args* a) { return a->legacy ? 1e9F : INFINITY; }
+
+// What `out` holds for pixel (v, u) of image `b`.
+PCOPS_INLINE int64_t proj_index(const pcops_proj_nn_args* a, int64_t b, int v, int u) {
+  return ((a->legacy ? b * a->height : 0) + v) * a->width + u;
+}
+
+PCOPS_GENERIC real proj_dist2(const real* point, const real* candidate) {
+  const real dx = point[0] - candidate[0], dy = point[1] - candidate[1];
+  const real dz = point[2] - candidate[2];
+  return sizeof(real) == sizeof(float) ? (real)pcops_dist2_f32((float)dx, (float)dy, (float)dz)
+                                       : (real)pcops_dist2_f64(dx, dy, dz);
+}
+
+PCOPS_GENERIC int64_t search_patch(const pcops_proj_nn_args* a, int64_t b, const real* point,
+                                   proj_corner corner) {
+  const int u_end = (int)pcops_min(corner.u + a->patch, a->width);
+  const int v_end = (int)pcops_min(corner.v + a->patch, a->height);
+  real least = proj_ceiling(a);
+  int best_u = -1, best_v = 0;
+  for (int v = corner.v < 0 ? 0 : corner.v; v < v_end; v++) {
+    const real* row = (const real*)a->xyz1 + (b * a->height + v) * a->width * 3;
+    for (int u = corner.u < 0 ? 0 : corner.u; u < u_end; u++) {
+      const real distance = proj_dist2(point, row + u * 3);
+      if (distance < least) {
+        least = distance;
+        best_u = u;
+        best_v = v;
+      }
+    }
+  }
+  return best_u < 0 ? -1 : proj_index(a, b, best_v, best_u);
+}
+
+#endif
