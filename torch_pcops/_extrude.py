@@ -17,7 +17,7 @@ def _extrude(seg_map: Tensor, height_field: Tensor, max_height: int) -> Tensor:
     seg_map = dense("seg_map", seg_map, "B", "1", "H", "W")
     height_field = dense("height_field", height_field, "B", "1", "H", "W")
     b, _, h, w = seg_map.shape
-    volume = seg_map.new_empty((b, h, w, integer("max_height", max_height)))
+    volume = seg_map.new_empty(b, h, w, integer("max_height", max_height))
     _fill_volume(seg_map, height_field, volume)
     return volume
 

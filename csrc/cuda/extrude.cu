@@ -4,54 +4,54 @@
 namespace pcops {
 namespace {
 
-constexpr int kThreads = 256;
-constexpr int kPacksPerThread = 4;
+constexpr int kThreads = 128;
+constexpr int kPacksPerLane = 4;
 
-// The volume is one flat array, written once in packs of N. A pack may straddle columns.
+// Levels z to z + N - 1 of a column. All but one pack of a column are uniform.
 template <typename T, int N>
-__global__ void __launch_bounds__(kThreads) fill_volume(const pcops_extrude_args a) {
-  constexpr int kTile = kThreads * kPacksPerThread * N;
-  const auto* labels = static_cast<const T*>(a.in);
+__device__ Pack<T, N> column_pack(T label, uint32_t levels, uint32_t z) {
+  Pack<T, N> pack;
+  const T uniform = z < levels ? label : T{0};
+#pragma unroll
+  for (int j = 0; j < N; j++) pack.at[j] = uniform;
+  if (z < levels && levels < z + N) {
+#pragma unroll
+    for (int j = 1; j < N; j++) pack.at[j] = z + j < levels ? label : T{0};
+  }
+  return pack;
+}
+
+// 2^lane_bits threads write a column once: 16 bytes at a time between its unaligned ends.
+template <typename T>
+__global__ void __launch_bounds__(kThreads)
+    fill_columns(const pcops_extrude_args a, int lane_bits) {
+  constexpr uint32_t N = 16 / sizeof(T);
+  const uint32_t lanes = 1U << lane_bits;
   const auto depth = static_cast<uint32_t>(a.depth);
-  const int64_t voxels = a.pixels * a.depth;
-  for (int64_t tile = int64_t{blockIdx.x} * kTile; tile < voxels;
-       tile += int64_t{gridDim.x} * kTile) {
-    const int64_t first_pixel = tile / depth;
-    const auto first_level = static_cast<uint32_t>(tile - first_pixel * depth);
-#pragma unroll
-    for (int i = 0; i < kPacksPerThread; i++) {
-      const uint32_t offset = (i * kThreads + threadIdx.x) * N;
-      const int64_t left = voxels - tile - offset;
-      if (left <= 0) break;
-      int64_t pixel = first_pixel + (first_level + offset) / depth;
-      uint32_t z = (first_level + offset) % depth;
-      auto levels = static_cast<uint32_t>(extrude_levels(&a, pixel));
-      T label = labels[pixel];
-      T* out = static_cast<T*>(a.out) + tile + offset;
-      if (z + N <= depth) {
-        Pack<T, N> pack;
-#pragma unroll
-        for (int j = 0; j < N; j++) pack.at[j] = z + j < levels ? label : T{0};
-        *reinterpret_cast<Pack<T, N>*>(out) = pack;
-        continue;
-      }
-#pragma unroll 1
-      for (int j = 0; j < N && j < left; j++, z++) {
-        if (z == depth) {
-          z = 0;
-          levels = static_cast<uint32_t>(extrude_levels(&a, ++pixel));
-          label = labels[pixel];
-        }
-        out[j] = z < levels ? label : T{0};
-      }
+  for (int64_t at = thread_index(); at >> lane_bits < a.pixels; at += thread_count()) {
+    const int64_t pixel = at >> lane_bits;
+    const uint32_t lane = static_cast<uint32_t>(at) & (lanes - 1);
+    const auto levels = static_cast<uint32_t>(extrude_levels(&a, pixel));
+    const T label = static_cast<const T*>(a.in)[pixel];
+    T* column = static_cast<T*>(a.out) + pixel * a.depth;
+    const auto to_aligned = static_cast<uint32_t>(-reinterpret_cast<uintptr_t>(column) % 16);
+    const uint32_t head = min(to_aligned / static_cast<uint32_t>(sizeof(T)), depth);
+    const uint32_t body = (depth - head) / N * N;
+    for (uint32_t z = head + lane * N; z < head + body; z += lanes * N) {
+      *reinterpret_cast<Pack<T, N>*>(column + z) = column_pack<T, N>(label, levels, z);
+    }
+    for (uint32_t i = lane; i < depth - body; i += lanes) {
+      const uint32_t z = i < head ? i : i + body;
+      column[z] = z < levels ? label : T{0};
     }
   }
 }
 
-template <typename T, int N>
-pcops_status launch_fill(pcops_context* ctx, const pcops_extrude_args& a) {
-  const unsigned blocks = blocks_for(a.pixels * a.depth, kThreads * kPacksPerThread * N);
-  return launch(ctx, fill_volume<T, N>, {blocks, kThreads}, a);
+// Enough lanes that a store covers whole cache lines, then a few packs for each.
+int choose_lane_bits(int64_t packs) {
+  int bits = 0;
+  while ((2 << bits) <= (bits < 3 ? packs : packs / kPacksPerLane)) bits++;
+  return bits;
 }
 
 constexpr int kColumnLanes = 8;
@@ -77,9 +77,9 @@ __global__ void __launch_bounds__(kThreads) sum_columns(const pcops_extrude_args
 
 extern "C" pcops_status pcops_extrude_cuda(pcops_context* ctx, const pcops_extrude_args* a) {
   return with_bits(a->dtype, [&](auto bits) {
-    using T = decltype(bits);
-    return aligned(a->out, 16) ? launch_fill<T, 16 / sizeof(T)>(ctx, *a)
-                               : launch_fill<T, 1>(ctx, *a);
+    const int lane_bits = choose_lane_bits(a->depth * sizeof bits / 16);
+    return launch(ctx, fill_columns<decltype(bits)>,
+                  {blocks_for(a->pixels << lane_bits, kThreads), kThreads}, *a, lane_bits);
   });
 }
 
