@@ -2,6 +2,9 @@
 
 import contextlib
 import functools
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -68,3 +71,10 @@ def raises_fault(error, match):
     # Kernels that were still running when the first report was raised may have made another.
     with contextlib.suppress(error):
         torch_pcops.check_errors()
+
+
+def run_python(*args, **environment):
+    """A fresh interpreter that imports the same torch_pcops as this one."""
+    path = [str(Path(torch_pcops.__file__).parents[1]), os.environ.get("PYTHONPATH", "")]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, path))} | environment
+    return subprocess.run([sys.executable, *args], env=environment, capture_output=True, text=True)
