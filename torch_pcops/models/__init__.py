@@ -1,0 +1,1 @@
+from torch_pcops.models._sparse_unet import SparseResUNet42 as SparseResUNet42

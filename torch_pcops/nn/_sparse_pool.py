@@ -1,0 +1,99 @@
+"""Pooling of sparse tensors."""
+
+from torch import Tensor
+from torch.nn import Module
+
+from torch_pcops._arguments import integer
+from torch_pcops.nn._sparse_conv import WindowLayer
+from torch_pcops.sparse._geometry import IntOrTriple, make_geometry
+from torch_pcops.sparse._reduce import gather_rows, scatter_rows
+from torch_pcops.sparse._route import route
+from torch_pcops.sparse._tensor import SparseTensor, require_sparse
+
+
+class _WindowPool(WindowLayer):
+    _reduce: str
+
+    def __init__(
+        self,
+        kernel_size: IntOrTriple,
+        stride: IntOrTriple | None = None,
+        padding: IntOrTriple | None = None,
+        dilation: IntOrTriple = 1,
+    ) -> None:
+        stride = kernel_size if stride is None else stride
+        super().__init__(make_geometry(kernel_size, stride, padding, dilation))
+
+    def forward(
+        self, x: SparseTensor, out_coords: Tensor | SparseTensor | None = None
+    ) -> SparseTensor:
+        kernel_map, level = route(x, self._geometry, out_coords)
+        return x._on(level, gather_rows(x._checked(x.feats), kernel_map.table, None, self._reduce))
+
+
+class SparseMaxPool3d(_WindowPool):
+    """The maximum over the voxels that exist in each window, or 0 if none does.
+
+    The windows, output voxels and maps are those of a :class:`SparseConv3d` with the same
+    arguments, but `stride` defaults to `kernel_size`. Of equal maxima, the first in the window gets
+    the gradient.
+
+    Example:
+        >>> from torch_pcops.sparse import SparseTensor
+        >>> coords = torch.tensor([[0, 0, 0, 0], [0, 1, 0, 0]])
+        >>> SparseMaxPool3d(2)(SparseTensor(torch.tensor([[-3.0], [-1.0]]), coords)).feats
+        tensor([[-1.]])
+    """
+
+    _reduce = "max"
+
+
+class SparseAvgPool3d(_WindowPool):
+    """The mean over the voxels that exist in each window; otherwise as :class:`SparseMaxPool3d`.
+
+    Example:
+        >>> from torch_pcops.sparse import SparseTensor
+        >>> coords = torch.tensor([[0, 0, 0, 0], [0, 1, 0, 0]])
+        >>> SparseAvgPool3d(2)(SparseTensor(torch.tensor([[3.0], [1.0]]), coords)).feats
+        tensor([[2.]])
+    """
+
+    _reduce = "mean"
+
+
+class _GlobalPool(Module):
+    _reduce: str
+
+    def forward(self, x: SparseTensor, batch_size: int | None = None) -> Tensor:
+        require_sparse("x", x)
+        batch = x.coords[:, 0]
+        if batch_size is None:
+            low, high = map(int, batch.aminmax()) if len(batch) else (0, -1)
+            if low < 0:
+                raise ValueError(f"the batch indices of x must not be negative, got {low}")
+            batch_size = high + 1
+        clouds = integer("batch_size", batch_size)
+        return scatter_rows(x._checked(x.feats), batch[None], clouds, None, self._reduce)
+
+
+class SparseGlobalMaxPool(_GlobalPool):
+    """Each cloud's maximum: ``layer(x, batch_size=None)`` is a dense (B, C) tensor.
+
+    A cloud without voxels gives 0. B defaults to the largest batch index + 1, and reading that
+    synchronises: give `batch_size` to compile the layer or to capture it in a CUDA graph.
+
+    Example:
+        >>> from torch_pcops.sparse import SparseTensor
+        >>> coords = torch.tensor([[1, 0, 0, 0], [1, 9, 0, 0]])
+        >>> SparseGlobalMaxPool()(SparseTensor(torch.tensor([[3.0], [1.0]]), coords))
+        tensor([[0.],
+                [3.]])
+    """
+
+    _reduce = "max"
+
+
+class SparseGlobalAvgPool(_GlobalPool):
+    """Each cloud's mean; otherwise as :class:`SparseGlobalMaxPool`."""
+
+    _reduce = "mean"

@@ -1,0 +1,38 @@
+"""The residual block, whose addition and ReLU ride in its last layer's pass."""
+
+from torch.nn import Module, Sequential
+
+from torch_pcops.nn._sparse_conv import FusedConv3d
+from torch_pcops.nn._sparse_norm import SparseBatchNorm
+from torch_pcops.sparse._tensor import SparseTensor
+
+
+class SparseResidual(Module):
+    """``relu(main(x) + shortcut(x))``; without a `shortcut`, `x` itself is added.
+
+    If `main` is a ``Sequential`` that ends in a :class:`SparseBatchNorm`, that layer adds and
+    rectifies in its own pass. After :func:`fuse_for_inference` the last convolution does.
+
+    Example:
+        >>> from torch_pcops.nn import SparseConv3d
+        >>> block = SparseResidual(torch.nn.Sequential(SparseConv3d(2, 2), SparseBatchNorm(2)))
+        >>> x = SparseTensor(torch.tensor([[-1.0, 5.0]]), torch.tensor([[0, 4, 5, 6]]))
+        >>> block(x).feats.detach()
+        tensor([[0., 5.]])
+    """
+
+    def __init__(self, main: Module, shortcut: Module | None = None) -> None:
+        super().__init__()
+        self.main, self.shortcut = main, shortcut
+
+    def forward(self, x: SparseTensor) -> SparseTensor:
+        main, shortcut = self.main, self.shortcut
+        skip = x if shortcut is None else shortcut(x)
+        if type(main) is Sequential and len(main) > 0:
+            *layers, last = main
+            if type(last) in (SparseBatchNorm, FusedConv3d) and not last.relu:
+                for layer in layers:
+                    x = layer(x)
+                return last(x, residual=skip, relu=True)
+        total = main(x) + skip
+        return total._on(total._level, total.feats.relu_())
