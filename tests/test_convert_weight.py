@@ -1,0 +1,151 @@
+import itertools
+
+import pytest
+import torch
+
+from tests.support import assert_equal, assert_rounded, golden, golden_cases
+from torch_pcops.nn import SparseConv3d
+from torch_pcops.sparse import SparseTensor, convert_weight
+
+
+def layer_from(*args, **kwargs):
+    weight, options = convert_weight(*args, **kwargs)
+    layer = SparseConv3d(**options)
+    layer.load_state_dict({"weight": weight})
+    return layer
+
+
+def cloud(size=9, channels=3):
+    coords = (torch.rand(2, size, size, size) < 0.2).nonzero().int()
+    return SparseTensor(torch.randn(len(coords), channels), coords)
+
+
+def by_voxel(coords, feats):
+    return dict(zip(map(tuple, coords.tolist()), feats.detach(), strict=True))
+
+
+def assert_holds(ours, coords, feats, inside):
+    """`ours` has these voxels and features, and others only where `inside` is false."""
+    actual, expected = by_voxel(ours.coords, ours.feats), by_voxel(coords, feats)
+    kept = {voxel: actual[voxel] for voxel in actual if inside(torch.tensor(voxel[1:]))}
+    torch.testing.assert_close(kept, expected, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("source", ["torchsparse-1.4", "torchsparse-2.1"])
+@pytest.mark.parametrize("name", golden_cases("sparse", "conv_"))
+def test_recorded_torchsparse_layers(name, source):
+    case = golden("sparse", name)
+    size, stride, dilation, unit = (
+        torch.as_tensor(case[key]).expand(3)
+        for key in ("kernel_size", "stride", "dilation", "tensor_stride")
+    )
+    up = bool(case["transposed"])
+    # Version 2.1 has the same weights, and is told the padding that 1.4 implies.
+    padding = ((size - 1) // 2).tolist() if source == "torchsparse-2.1" else 0
+    window = size.tolist(), stride.tolist(), padding, dilation.tolist()
+    layer = layer_from(case["weight"], source, *window, transposed=up)
+
+    def native(coords, unit):
+        return torch.cat([coords[:, 3:], coords[:, :3] // unit], 1)
+
+    x = SparseTensor(case["feats"], native(case["coords"], unit), unit.tolist())
+    coords = native(case["out_coords"], unit // stride if up else unit * stride)
+    out = layer(x, coords if up else None)
+    out.feats = out.feats + case.get("bias", 0)
+    low = coords[:, 1:].amin(0)
+    assert_holds(out, coords, case["out"], lambda voxel: (voxel >= low).all())
+
+
+@pytest.mark.parametrize(
+    ("kind", "window"),
+    [
+        ("SubMConv3d", {"kernel_size": 3}),
+        ("SubMConv3d", {"kernel_size": 1}),
+        ("SubMConv3d", {"kernel_size": (1, 3, 5), "dilation": (1, 2, 1)}),
+        ("SparseConv3d", {"kernel_size": 2, "stride": 2}),
+        ("SparseConv3d", {"kernel_size": 1, "stride": 2}),
+        ("SparseConv3d", {"kernel_size": 3, "stride": 2, "padding": (1, 0, 1)}),
+        ("SparseConv3d", {"kernel_size": (3, 1, 2), "stride": (2, 1, 1)}),
+    ],
+    ids=str,
+)
+def test_spconv_layers(set_threads, kind, window):
+    spconv = pytest.importorskip("spconv.pytorch")
+    set_threads(1)
+    x, theirs = cloud(), getattr(spconv, kind)(3, 5, bias=False, indice_key="key", **window)
+    expected = theirs(spconv.SparseConvTensor(x.feats, x.coords, [9, 9, 9], 2))
+    out, shape = layer_from(theirs.weight, "spconv", **window)(x), expected.spatial_shape
+
+    def inside(voxel):
+        return ((voxel >= 0) & (voxel < torch.tensor(shape))).all()
+
+    assert_holds(out, expected.indices, expected.features, inside)
+    if kind == "SparseConv3d" and window["kernel_size"] != 1:
+        back = spconv.SparseInverseConv3d(5, 2, window["kernel_size"], "key", bias=False)
+        ours = layer_from(back.weight, "spconv", **window, transposed=True)
+        coarse = SparseTensor(expected.features, expected.indices, out.stride)
+        assert_rounded(ours(coarse, x.coords).feats, back(expected).features, 135)
+
+
+def minkowski_layer(x, kernel, size, stride, dilation):
+    """MinkowskiEngine's rule: x runs fastest, an even axis starts at 0, outputs round down."""
+    axes = [[dilation * (j - n // 2 * (n % 2)) for j in range(n)] for n in size]
+    offsets = [torch.tensor([0, dx, dy, dz]) for dz, dy, dx in itertools.product(*axes[::-1])]
+    step, rows = torch.tensor([1, stride, stride, stride]), by_voxel(x.coords, x.feats)
+    coords = (x.coords // step).unique(dim=0)
+    out = torch.zeros(len(coords), kernel.shape[-1])
+    for matrix, offset in zip(kernel.view(len(offsets), 3, -1), offsets, strict=True):
+        for row, voxel in enumerate((coords * step + offset).tolist()):
+            if tuple(voxel) in rows:
+                out[row] += rows[tuple(voxel)] @ matrix
+    return coords, out
+
+
+@pytest.mark.parametrize(
+    ("size", "stride", "dilation", "own_voxels"),
+    [
+        ((1, 1, 1), 1, 1, True),
+        ((3, 3, 3), 1, 2, True),
+        ((4, 3, 2), 1, 1, True),
+        ((2, 2, 2), 2, 1, True),
+        ((3, 3, 3), 2, 1, False),
+    ],
+)
+def test_minkowski_layers(size, stride, dilation, own_voxels):
+    x, kernel = cloud(6), torch.randn(size[0] * size[1] * size[2], 3, 5).squeeze(0)
+    coords, feats = minkowski_layer(x, kernel, size, stride, dilation)
+    layer = layer_from(kernel, "minkowski", size, stride, dilation=dilation, own_voxels=own_voxels)
+    assert_holds(layer(x, None if own_voxels else coords), coords, feats, lambda voxel: True)
+
+
+@pytest.mark.parametrize(
+    ("source", "size", "stride"),
+    [
+        ("minkowski", 3, 2),
+        ("minkowski", 1, 2),
+        ("torchsparse-1.4", 3, 3),
+        ("torchsparse-1.4", 4, 2),
+    ],
+)
+def test_other_output_voxels_are_an_error(source, size, stride):
+    with pytest.raises(ValueError, match="outputs other voxels"):
+        convert_weight(torch.ones(size**3, 2, 2), source, size, stride)
+
+
+def test_bad_arguments():
+    with pytest.raises(ValueError, match="source must be one of"):
+        convert_weight(torch.ones(27, 2, 2), "torchsparse", 3)
+    with pytest.raises(ValueError, match=r"shape \(8, Cin, Cout\)"):
+        convert_weight(torch.ones(27, 2, 2), "minkowski", 2)
+    with pytest.raises(ValueError, match=r"shape \(Cout, 3, 3, 3, Cin\)"):
+        convert_weight(torch.ones(3, 3, 3, 4, 8), "spconv", 3)
+    with pytest.raises(ValueError, match="stays on the coarse voxels"):
+        convert_weight(torch.ones(8, 1, 1, 1, 4), "spconv", 1, 2, transposed=True)
+    with pytest.raises(ValueError, match="padding must be 0"):
+        convert_weight(torch.ones(27, 2, 2), "minkowski", 3, padding=1)
+
+
+def test_the_result_is_a_copy():
+    kernel = torch.ones(8, 2, 2)
+    convert_weight(kernel, "torchsparse-1.4", 2, 2)[0].zero_()
+    assert_equal(kernel, torch.ones(8, 2, 2))
