@@ -1,0 +1,117 @@
+"""The sparse U-Net across processes, and its example."""
+
+import datetime
+import os
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
+
+from tests.test_sparse_unet import cloud, network
+from torch_pcops.sparse import collate
+
+EXAMPLE = str(Path(__file__).parents[1] / "examples" / "train_sparse_unet.py")
+SMALL = ["--width", "0.125", "--voxel-size", "0.15"]
+
+
+@pytest.fixture(autouse=True)
+def _loopback(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+
+
+def gradients(model, clouds, share):
+    model.zero_grad()
+    for x in clouds:
+        (model(x).feats.square().sum() * share).backward()
+    return [p.grad.clone() for p in model.parameters()]
+
+
+def compare_with_one_process(rank, store, device, synced):
+    timeout = datetime.timedelta(seconds=60)
+    dist.init_process_group("gloo", f"file://{store}", timeout, world_size=2, rank=rank)
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    alone, model = network(device, torch.float64), network(device, torch.float64)
+    model.load_state_dict(alone.state_dict())
+    if synced:
+        model = torch.nn.SyncBatchNorm.convert_sync_batchnorm(model)
+    shared = DistributedDataParallel(model)
+    for sizes in ((300, 200), (300, 0)):
+        clouds = [cloud(points, device, torch.float64) for points in sizes]
+        expected = gradients(alone, [collate(clouds)] if synced else clouds, 0.5)
+        torch.testing.assert_close(gradients(shared, [clouds[rank]], 1), expected)
+    dist.destroy_process_group()
+
+
+@pytest.mark.slow
+def test_two_processes_match_one_also_when_one_has_no_voxels(device, tmp_path):
+    torch.multiprocessing.spawn(compare_with_one_process, (tmp_path / "store", device, False), 2)
+
+
+@pytest.mark.slow
+@pytest.mark.cuda
+def test_synchronised_norms_match_one_process_with_both_clouds(tmp_path):
+    torch.multiprocessing.spawn(compare_with_one_process, (tmp_path / "store", "cuda", True), 2)
+
+
+@pytest.fixture
+def run_example(monkeypatch, capsys):
+    def run(*args):
+        monkeypatch.setattr(sys, "argv", [EXAMPLE, *SMALL, *map(str, args)])
+        runpy.run_path(EXAMPLE, run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+@pytest.fixture
+def files(tmp_path):
+    """A scan of two slabs, whose labels carry instance numbers and leave 100 points out."""
+    points = np.random.default_rng(0).random((2000, 4), np.float32) * np.float32([6, 6, 0.1, 1])
+    points[1000:, 2] += 3
+    points.tofile(tmp_path / "scan.bin")
+    np.repeat(np.uint32([0, 40, 7 << 16 | 70]), [100, 900, 1000]).tofile(tmp_path / "scan.label")
+    return tmp_path / "scan.bin", tmp_path / "scan.label"
+
+
+@pytest.mark.slow
+def test_example_fits_a_scan(run_example, files):
+    out = run_example("--scan", files[0], "--labels", files[1], "--steps", 40)
+    assert "2 classes" in out
+    assert float(re.search(r"accuracy ([\d.]+)% of 1900 labelled", out)[1]) > 95
+
+
+@pytest.mark.parametrize(
+    ("which", "size", "message"),
+    [
+        (0, 31_990, "scan.bin is empty, truncated"),
+        (1, 0, "scan.label is empty, truncated"),
+        (1, 4000, "has 2000 points, but .* has 1000 labels"),
+        (0, None, "No such file"),
+    ],
+)
+def test_example_explains_bad_files(run_example, capsys, files, which, size, message):
+    if size is None:
+        files[which].unlink()
+    else:
+        os.truncate(files[which], size)
+    with pytest.raises(SystemExit):
+        run_example("--scan", files[0], "--labels", files[1])
+    assert re.search(message, capsys.readouterr().err)
+
+
+@pytest.mark.slow
+def test_example_runs_under_torchrun():
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    command = [*launcher, EXAMPLE, *SMALL, "--cpu", "--steps", "2"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("accuracy") == 1
