@@ -1,0 +1,26 @@
+// Feature matrices as the sparse convolution kernels read them: in aligned 16-byte pieces.
+#pragma once
+
+#include "cuda/runtime.cuh"
+
+namespace pcops {
+
+constexpr int kPieceBytes = 16;
+
+template <typename T>
+constexpr int kPieceElements = kPieceBytes / sizeof(T);
+
+struct Rows {
+  const char* data;
+  unsigned count, pitch;  // in bytes; whole pieces, with zeros after the last channel
+
+  // Both take a row as plans and pair lists store it, from 1.
+  __device__ bool has(unsigned row) const { return row - 1 < count; }
+  __device__ const char* at(unsigned row) const { return data + uint64_t{row - 1} * pitch; }
+};
+
+// Describes a dense matrix, or a padded copy in scratch if its rows are not whole aligned pieces.
+pcops_status in_pieces(pcops_context* ctx, const void* data, int64_t rows, int64_t row_bytes,
+                       Rows* result);
+
+}  // namespace pcops
