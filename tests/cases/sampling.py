@@ -5,18 +5,19 @@ from tests.cases import Case
 
 
 def reference(points, num_samples, lengths=None, start=0):
-    """The plain loop, for finite points whose distances are exact or far from ties."""
+    """The plain loop, for points whose distances are exact or far from ties."""
     batch, n, _ = points.shape
     lengths = torch.full((batch,), n) if lengths is None else lengths
-    starts = start.reshape(batch, -1) if torch.is_tensor(start) else torch.full((batch, 1), start)
+    starts = start if torch.is_tensor(start) else torch.full((batch,), start)
     samples = torch.full((batch, num_samples), -1)
-    for cloud, length, opening, out in zip(points.detach(), lengths, starts, samples, strict=True):
-        cloud = cloud[:length]
-        nearest = torch.full((len(cloud),), torch.inf, dtype=cloud.dtype)
-        for m in range(min(num_samples, len(cloud))):
-            out[m] = i = opening[m] if m < len(opening) else nearest.argmax()
-            nearest = nearest.minimum((cloud - cloud[i]).square().sum(1))
-            nearest[i] = -1
+    for b, cloud in enumerate(points.detach()):
+        free = cloud.isfinite().all(1) & (torch.arange(n) < lengths[b])
+        opening = [i for i in starts[b].reshape(-1).tolist() if 0 <= i < n and free[i]]
+        nearest = torch.full((n,), torch.inf, dtype=cloud.dtype)
+        for m in range(min(num_samples, free.sum())):
+            samples[b, m] = i = opening[m] if m < len(opening) else nearest.where(free, -1).argmax()
+            nearest = nearest.fmin((cloud - cloud[i]).square().sum(1))
+            free[i] = False
     return samples
 
 

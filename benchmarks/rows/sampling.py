@@ -1,0 +1,126 @@
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from types import ModuleType
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from benchmarks import workloads
+from benchmarks.rows import Contest, Row, installed
+from torch_pcops import furthest_point_sample, nearest_neighbor
+
+Points = Callable[[], Tensor]
+
+
+def _plain_loop(points: Tensor, num_samples: int) -> Tensor:
+    nearest = torch.full_like(points[..., 0], torch.inf)
+    samples = [torch.zeros_like(nearest[:, :1], dtype=torch.int64)]
+    for _ in range(num_samples - 1):
+        last = points.take_along_dim(samples[-1][..., None], 1)
+        nearest = nearest.minimum((points - last).square().sum(2))
+        samples.append(nearest.argmax(1, keepdim=True))
+    return torch.cat(samples, 1)
+
+
+def _fpsample(peer: ModuleType, points: Tensor, num_samples: int, height: int) -> Tensor:
+    sample = partial(peer.bucket_fps_kdline_sampling, n_samples=num_samples, h=height, start_idx=0)
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        return torch.from_numpy(np.stack(list(pool.map(sample, points.numpy()))).astype(np.int64))
+
+
+def _cover_alike(points: Tensor, ours: Tensor, theirs: Tensor) -> None:
+    """Peers start elsewhere or round otherwise, so only the radius of their cover can agree."""
+    assert theirs.shape == ours.shape, f"shape {tuple(theirs.shape)}"
+    radii = [
+        nearest_neighbor(points, points.take_along_dim(idx.long()[..., None], 1))[0].amax(1).sqrt()
+        for idx in (ours, theirs)
+    ]
+    torch.testing.assert_close(radii[1], radii[0], rtol=0.15, atol=0)
+
+
+def _contest(device: torch.device, make: Points, num_samples: int) -> Contest:
+    points = make().to(device)
+    batch, n, _ = points.shape
+    contest = Contest(
+        partial(furthest_point_sample, points, num_samples),
+        agree=partial(_cover_alike, points),
+        bytes=points.nbytes + 8 * batch * num_samples,
+    )
+    peers = contest.peers
+    if (num_samples <= 4096) if device.type == "cuda" else (batch * n * num_samples < 3e7):
+        peers["PyTorch"] = partial(_plain_loop, points, num_samples)
+    if device.type == "cpu":
+        if fpsample := installed("fpsample"):
+            for height in range(max(n.bit_length() - 11, 2), n.bit_length() - 6):
+                peers[f"fpsample h={height}"] = partial(
+                    _fpsample, fpsample, points, num_samples, height
+                )
+    elif n * num_samples < 3e9:
+        if original := installed("pointnet2_ops._ext"):
+            peers["pointnet2_ops"] = partial(original.furthest_point_sampling, points, num_samples)
+        if quick := installed("torch_quickfps"):
+            peers["torch_quickfps"] = partial(quick.sample_idx, points, num_samples, start_idx=0)
+        if triton := installed("torch_fps"):
+            valid = torch.ones_like(points[..., 0], dtype=torch.bool)
+            sample = partial(triton.farthest_point_sampling, random_start=False, validate=False)
+            peers["torch_fps"] = partial(sample, points, valid, num_samples)
+    return contest
+
+
+def _sweep(device: torch.device, make: Points, num_samples: int) -> Contest:
+    """Against the brute-force kernel alone, whatever it makes of ties and repeats."""
+    points = make().to(device)
+    contest = Contest(partial(furthest_point_sample, points, num_samples), agree=lambda *_: None)
+    if device.type == "cuda" and (original := installed("pointnet2_ops._ext")):
+        brute_force = partial(original.furthest_point_sampling, points, num_samples)
+        contest.peers["pointnet2_ops"] = brute_force
+    return contest
+
+
+@functools.cache
+def _shapes(n: int) -> dict[str, Tensor]:
+    cube = torch.rand(1, n, 3)
+    side = torch.arange(round(n ** (1 / 3)) + 1.0)
+    return {
+        "shuffled": cube,
+        "sorted": cube[:, cube[0, :, 0].argsort()],
+        "lattice": torch.cartesian_prod(side, side, side)[None, :n],
+        "plane": cube * torch.tensor([1, 1, 0]),
+        "line": torch.linspace(1, 2, n)[None, :, None] * torch.tensor([1, 0, 0]),
+        "all equal": torch.ones(1, n, 3),
+        "outlier": cube.index_fill(1, torch.tensor(n // 2), 1e6),
+    }
+
+
+def _shape(n: int, name: str) -> Tensor:
+    return _shapes(n)[name]
+
+
+def rows(device: torch.device) -> Iterator[Row]:
+    cases: list[tuple[str, Points, int, float]] = [
+        ("small", partial(workloads.clouds, "scannet", 32, 1024), 512, 0.11),
+        ("room", partial(workloads.clouds, "scannet", 8, 40000), 2048, 0.5),
+        ("lidar", partial(workloads.clouds, "semantickitti", 4, 16384), 4096, 0.7),
+        ("scan", lambda: workloads.scan("semantickitti")[None], 16384, 3.2),
+    ]
+    for name, make, m, target in cases:
+        yield Row(f"FPS {name} → {m}", partial(_contest, device, make, m), target)
+    million = partial(_sweep_alone, device, 10**6)
+    yield Row("FPS 1,000,000 → 100,000", million, 60, extra=device.type == "cpu")
+    yield Row("FPS 10,000,000 → 1,000,000", partial(_sweep_alone, device, 10**7), extra=True)
+    for b, n in itertools.product((1, 16, 256), (64, 512, 4096, 32768, 2**20)):
+        m = min(n // 4, 1024)
+        if b * n <= 2**24:
+            sweep = partial(_sweep, device, partial(torch.rand, b, n, 3), m)
+            yield Row(f"FPS sweep {b} x {n} → {m}", sweep, extra=True)
+    for n, name in itertools.product((4096, 65536), _shapes(2)):
+        sweep = partial(_sweep, device, partial(_shape, n, name), 1024)
+        yield Row(f"FPS sweep {name} {n} → 1024", sweep, extra=True)
+
+
+def _sweep_alone(device: torch.device, n: int) -> Contest:
+    return Contest(partial(furthest_point_sample, torch.rand(1, n, 3, device=device), n // 10))

@@ -1,0 +1,141 @@
+// What the sampling kernels share: keys, their reductions, and a cloud with its starts.
+#pragma once
+
+#include "common/sampling.h"
+#include "cuda/runtime.cuh"
+
+namespace pcops::sampling {
+
+// The next sample is the point with the largest key: the bits of its distance above its `order`,
+// the complement of its index. A point that cannot be taken has distance 0, order 0 and so key 0.
+template <typename T>
+using Key = std::conditional_t<sizeof(T) == 4, uint64_t, unsigned __int128>;
+template <typename T>
+using Bits = std::conditional_t<sizeof(T) == 4, unsigned, unsigned long long>;
+
+__device__ inline Bits<float> bits_of(float x) { return __float_as_uint(x); }
+__device__ inline Bits<double> bits_of(double x) { return __double_as_longlong(x); }
+__device__ inline float from_bits(Bits<float> bits) { return __uint_as_float(bits); }
+__device__ inline double from_bits(Bits<double> bits) { return __longlong_as_double(bits); }
+
+__device__ inline unsigned order_of(int index) { return ~static_cast<unsigned>(index); }
+template <typename T>
+__device__ Key<T> key_of(T distance, unsigned order) {
+  return Key<T>{bits_of(distance)} << 32 | order;
+}
+// -1 for key 0.
+template <typename K>
+__device__ int index_of(K key) {
+  return static_cast<int>(~static_cast<unsigned>(key));
+}
+
+__device__ inline int lane() { return threadIdx.x % 32; }
+__device__ inline int warp() { return threadIdx.x / 32; }
+__device__ inline unsigned lanes_below() { return (1U << lane()) - 1; }
+
+// The hardware reduces 32 bits at a time.
+template <typename U>
+__device__ U warp_max(U value) {
+  constexpr int kWords = sizeof(U) == 16 ? 3 : sizeof(U) / 4;
+  U top = 0;
+  bool tied = true;
+#pragma unroll
+  for (int shift = 32 * (kWords - 1); shift >= 0; shift -= 32) {
+    const auto word = static_cast<unsigned>(value >> shift);
+    const unsigned best = __reduce_max_sync(kFullWarp, tied ? word : 0);
+    tied &= word == best;
+    top |= U{best} << shift;
+  }
+  return top;
+}
+
+// One barrier. Another must pass before `tops`, with an element per warp, is used again.
+template <typename U>
+__device__ U block_max(U value, U* tops) {
+  value = warp_max(value);
+  if (lane() == 0) tops[warp()] = value;
+  __syncthreads();
+  return warp_max(lane() < blockDim.x / 32 ? tops[lane()] : U{0});
+}
+
+template <typename T>
+struct alignas(16) Point {
+  T x, y, z;
+  T nearest;  // the squared distance to the nearest sample
+};
+
+__device__ inline float dist2(float x, float y, float z) { return pcops_dist2_f32(x, y, z); }
+__device__ inline double dist2(double x, double y, double z) { return pcops_dist2_f64(x, y, z); }
+template <typename T>
+__device__ T dist2(const Point<T>& p, const Point<T>& q) {
+  return dist2(p.x - q.x, p.y - q.y, p.z - q.z);
+}
+
+template <typename T>
+__device__ bool is_finite(const T* point, int dims) {
+  bool finite = true;
+  for (int c = 0; c < dims; c++) finite &= isfinite(point[c]);
+  return finite;
+}
+
+constexpr unsigned kUnused = ~0U;
+
+struct Job {
+  sampling_args args;
+  pcops_fault_flag fault;
+  // Null unless there are several starts, which an earlier kernel has then copied to `args.out`.
+  unsigned* first_use;  // (batch, n): a point's first position among the starts, or kUnused
+  int* opened;          // (batch,): how many were copied
+};
+
+template <typename T>
+struct Cloud {
+  const T* points;
+  int64_t* out;
+  const unsigned* first_use;
+  int dims, length, samples;
+  int opened;  // the number of samples that the starts supply
+  int only_start = -1;
+
+  __device__ Cloud(const Job& job, int64_t b, bool writes)
+      : points(static_cast<const T*>(job.args.points) + b * job.args.n * job.args.dims),
+        out(job.args.out + b * job.args.samples),
+        first_use(job.first_use ? job.first_use + b * job.args.n : nullptr),
+        dims(job.args.dims),
+        length(pcops_length(job.args.lengths, b, job.args.n, job.fault)),
+        samples(job.args.samples) {
+    if (first_use) {
+      opened = job.opened[b];
+      return;
+    }
+    if (sampling_start_count(&job.args) == 1) {
+      only_start = sampling_start(&job.args, b, 0, length, job.fault);
+    }
+    opened = only_start >= 0 && is_finite(row(only_start), dims);
+    if (opened && writes && threadIdx.x == 0) out[0] = only_start;
+  }
+
+  __device__ const T* row(int i) const { return points + int64_t{i} * dims; }
+  __device__ int start(int s) const { return first_use ? out[s] : only_start; }
+  __device__ bool is_start(int i) const {
+    return first_use ? first_use[i] != kUnused : i == only_start;
+  }
+
+  // For up to three dimensions. Fewer are placed so that dist2 sums them in order.
+  __device__ Point<T> point(int i) const {
+    const T* p = row(i);
+    return {dims > 1 ? p[dims == 2] : 0, p[dims == 3], dims == 3 ? p[2] : 0, INFINITY};
+  }
+  __device__ bool is_free(int i, const Point<T>& p) const {
+    return isfinite(p.x) && isfinite(p.y) && isfinite(p.z) && !is_start(i);
+  }
+
+  __device__ void pad_from(int count) const {
+    for (int64_t m = int64_t{count} + threadIdx.x; m < samples; m += blockDim.x) out[m] = -1;
+  }
+};
+
+// For up to three dimensions and any number of points.
+pcops_status sample_in_rounds(pcops_context* ctx, const Job& job);
+
+}  // namespace pcops::sampling
