@@ -9,13 +9,14 @@ namespace {
 struct Sizes {
   Dim b{"B"}, c{"C"}, n{"N"}, m{"M"}, k{"K"};
 
-  pcops_gather_args copying(const Array& idx, const Array& out) const {
-    return {b,       c,       n,       k < 0 ? m : m * k, 1,    out.dtype, idx.indices(),
-            nullptr, nullptr, nullptr, out.data,          false};
+  pcops_gather_args weighted(pcops_dtype dtype, const Array& idx, const Array& weight, const Array& out) const {
+    return {b, c, n, m, k, dtype, idx.indices(), weight.data, {}, {}, out.data, {}, {}};
   }
-  pcops_gather_args weighted(pcops_dtype dtype, const Array& idx, const Array& weight,
-                             const Array& out) const {
-    return {b, c, n, m, k, dtype, idx.indices(), weight.data, nullptr, nullptr, out.data, false};
+  pcops_gather_args copying(const Array& idx, const Array& out) const {
+    pcops_gather_args args = weighted(out.dtype, idx, {}, out);
+    if (k >= 0) args.columns *= k;
+    args.neighbors = 1;
+    return args;
   }
 };
 
@@ -28,9 +29,10 @@ void run_forward(Call& call, pcops_gather_args args, const Array& features) {
   call.run(pcops_gather, args);
 }
 
-void run_backward(Call& call, pcops_gather_args args, const Array& grad, bool deterministic) {
+void run_backward(Call& call, pcops_gather_args args, const Array& grad, bool deterministic, bool accumulate) {
   args.grad = grad.data;
   args.deterministic = deterministic;
+  args.accumulate = accumulate;
   call.run(pcops_gather_backward, args);
 }
 
@@ -44,13 +46,13 @@ void gather_points(const Tensor& features, const Tensor& idx, const Tensor& gath
 }
 
 void gather_points_backward(const Tensor& grad, const Tensor& idx, bool deterministic,
-                            const Tensor& grad_features) {
+                            const Tensor& grad_features, bool accumulate) {
   Call call("gather_points");
   Sizes s;
   const Array in = call.in("grad", grad, kFloats, {s.b, s.c, s.m});
   const Array at = call.in("idx", idx, kIndices, {s.b, s.m});
   const Array out = call.out("grad_features", grad_features, in.dtype, {s.b, s.c, s.n});
-  run_backward(call, s.copying(at, out), in, deterministic);
+  run_backward(call, s.copying(at, out), in, deterministic, accumulate);
 }
 
 void group_points(const Tensor& features, const Tensor& idx, const Tensor& grouped) {
@@ -63,13 +65,13 @@ void group_points(const Tensor& features, const Tensor& idx, const Tensor& group
 }
 
 void group_points_backward(const Tensor& grad, const Tensor& idx, bool deterministic,
-                           const Tensor& grad_features) {
+                           const Tensor& grad_features, bool accumulate) {
   Call call("group_points");
   Sizes s;
   const Array in = call.in("grad", grad, kFloats, {s.b, s.c, s.m, s.k});
   const Array at = call.in("idx", idx, kIndices, {s.b, s.m, s.k});
   const Array out = call.out("grad_features", grad_features, in.dtype, {s.b, s.c, s.n});
-  run_backward(call, s.copying(at, out), in, deterministic);
+  run_backward(call, s.copying(at, out), in, deterministic, accumulate);
 }
 
 void interpolate_points(const Tensor& features, const Tensor& idx, const Tensor& weight,
@@ -84,14 +86,14 @@ void interpolate_points(const Tensor& features, const Tensor& idx, const Tensor&
 }
 
 void interpolate_points_backward(const Tensor& grad, const Tensor& idx, const Tensor& weight,
-                                 bool deterministic, const Tensor& grad_features) {
+                                 bool deterministic, const Tensor& grad_features, bool accumulate) {
   Call call("interpolate_points");
   Sizes s;
   const Array in = call.in("grad", grad, kFloats, {s.b, s.c, s.m});
   const Array at = call.in("idx", idx, kIndices, {s.b, s.m, s.k});
   const Array weights = call.in("weight", weight, weight_type(in), {s.b, s.m, s.k});
   const Array out = call.out("grad_features", grad_features, in.dtype, {s.b, s.c, s.n});
-  run_backward(call, s.weighted(in.dtype, at, weights, out), in, deterministic);
+  run_backward(call, s.weighted(in.dtype, at, weights, out), in, deterministic, accumulate);
 }
 
 void interpolate_points_weight_backward(const Tensor& grad, const Tensor& features,
@@ -112,14 +114,14 @@ void interpolate_points_weight_backward(const Tensor& grad, const Tensor& featur
 
 PCOPS_BIND(gather_points, "Tensor features, Tensor idx, Tensor(a!) gathered")
 PCOPS_BIND(gather_points_backward,
-           "Tensor grad, Tensor idx, bool deterministic, Tensor(a!) grad_features")
+           "Tensor grad, Tensor idx, bool deterministic, Tensor(a!) grad_features, bool accumulate=False")
 PCOPS_BIND(group_points, "Tensor features, Tensor idx, Tensor(a!) grouped")
 PCOPS_BIND(group_points_backward,
-           "Tensor grad, Tensor idx, bool deterministic, Tensor(a!) grad_features")
+           "Tensor grad, Tensor idx, bool deterministic, Tensor(a!) grad_features, bool accumulate=False")
 PCOPS_BIND(interpolate_points,
            "Tensor features, Tensor idx, Tensor weight, Tensor(a!) interpolated")
 PCOPS_BIND(interpolate_points_backward,
-           "Tensor grad, Tensor idx, Tensor weight, bool deterministic, Tensor(a!) grad_features")
+           "Tensor grad, Tensor idx, Tensor weight, bool deterministic, Tensor(a!) grad_features, bool accumulate=False")
 PCOPS_BIND(interpolate_points_weight_backward,
            "Tensor grad, Tensor features, Tensor idx, Tensor(a!) grad_weight")
 

@@ -142,7 +142,8 @@ static void scatter_by_rows(void* state, int64_t begin, int64_t end, int worker)
     const int64_t start = t.row * p->a->columns;
     scalar* out = (scalar*)p->a->out + t.row * n;
     real* sums = p->sums ? p->sums + worker * n : (real*)out;
-    memset(sums, 0, n * sizeof(real));
+    if (!p->a->accumulate) memset(sums, 0, n * sizeof(real));
+    for (int64_t i = 0; p->a->accumulate && p->sums && i < n; i++) sums[i] = widen(out[i]);
     for (int64_t m = 0; !t.weight && m < t.end * k; m++) {
       if (t.idx[m] >= 0) sums[t.idx[m]] += widen(grad[start + m]);
     }
@@ -165,7 +166,12 @@ static void scatter_by_lanes(void* state, int64_t begin, int64_t end, int worker
   for (int64_t number = begin; number < end; number++) {
     const task t = task_at(p, number);
     const scalar* grad = (const scalar*)p->a->grad + t.row * stride;
-    memset(table, 0, n * sizeof(vreal));
+    scalar* out = (scalar*)p->a->out + t.row * n;
+    if (p->a->accumulate) {
+ load_columns(table, out, n, t.channels, n);
+ } else {
+ memset(table, 0, n * sizeof(vreal));
+}
     for (int64_t m = 0; m < t.end; m += RUN) {
       vreal columns[RUN];
       const int64_t count = pcops_min(RUN, t.end - m);
@@ -176,7 +182,7 @@ static void scatter_by_lanes(void* state, int64_t begin, int64_t end, int worker
         for (; e < (m + j + 1) * k; e++) table[t.idx[e]] += t.weight[e] * columns[j];
       }
     }
-    store_columns(table, (scalar*)p->a->out + t.row * n, n, t.channels, n);
+    store_columns(table, out, n, t.channels, n);
   }
 }
 

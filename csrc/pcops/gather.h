@@ -27,6 +27,7 @@ typedef struct {
   const void* grad;            // (batch, channels, columns)
   void* out;
   bool deterministic;  // pcops_gather_backward must sum in a fixed order; the others always do
+  bool accumulate;     // pcops_gather_backward adds to what `out` holds
 } pcops_gather_args;
 
 PCOPS_API pcops_status pcops_gather(pcops_context* ctx, const pcops_gather_args* args);
