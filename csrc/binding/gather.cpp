@@ -9,7 +9,8 @@ namespace {
 struct Sizes {
   Dim b{"B"}, c{"C"}, n{"N"}, m{"M"}, k{"K"};
 
-  pcops_gather_args weighted(pcops_dtype dtype, const Array& idx, const Array& weight, const Array& out) const {
+  pcops_gather_args weighted(pcops_dtype dtype, const Array& idx, const Array& weight,
+                             const Array& out) const {
     return {b, c, n, m, k, dtype, idx.indices(), weight.data, {}, {}, out.data, {}, {}};
   }
   pcops_gather_args copying(const Array& idx, const Array& out) const {
@@ -29,7 +30,8 @@ void run_forward(Call& call, pcops_gather_args args, const Array& features) {
   call.run(pcops_gather, args);
 }
 
-void run_backward(Call& call, pcops_gather_args args, const Array& grad, bool deterministic, bool accumulate) {
+void run_backward(Call& call, pcops_gather_args args, const Array& grad, bool deterministic,
+                  bool accumulate) {
   args.grad = grad.data;
   args.deterministic = deterministic;
   args.accumulate = accumulate;
@@ -113,15 +115,18 @@ void interpolate_points_weight_backward(const Tensor& grad, const Tensor& featur
 }  // namespace
 
 PCOPS_BIND(gather_points, "Tensor features, Tensor idx, Tensor(a!) gathered")
-PCOPS_BIND(gather_points_backward,
-           "Tensor grad, Tensor idx, bool deterministic, Tensor(a!) grad_features, bool accumulate=False")
+PCOPS_BIND(
+    gather_points_backward,
+    "Tensor grad, Tensor idx, bool deterministic, Tensor(a!) grad_features, bool accumulate=False")
 PCOPS_BIND(group_points, "Tensor features, Tensor idx, Tensor(a!) grouped")
-PCOPS_BIND(group_points_backward,
-           "Tensor grad, Tensor idx, bool deterministic, Tensor(a!) grad_features, bool accumulate=False")
+PCOPS_BIND(
+    group_points_backward,
+    "Tensor grad, Tensor idx, bool deterministic, Tensor(a!) grad_features, bool accumulate=False")
 PCOPS_BIND(interpolate_points,
            "Tensor features, Tensor idx, Tensor weight, Tensor(a!) interpolated")
 PCOPS_BIND(interpolate_points_backward,
-           "Tensor grad, Tensor idx, Tensor weight, bool deterministic, Tensor(a!) grad_features, bool accumulate=False")
+           "Tensor grad, Tensor idx, Tensor weight, bool deterministic, Tensor(a!) grad_features, "
+           "bool accumulate=False")
 PCOPS_BIND(interpolate_points_weight_backward,
            "Tensor grad, Tensor features, Tensor idx, Tensor(a!) grad_weight")
 

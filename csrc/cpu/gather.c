@@ -168,10 +168,10 @@ static void scatter_by_lanes(void* state, int64_t begin, int64_t end, int worker
     const scalar* grad = (const scalar*)p->a->grad + t.row * stride;
     scalar* out = (scalar*)p->a->out + t.row * n;
     if (p->a->accumulate) {
- load_columns(table, out, n, t.channels, n);
- } else {
- memset(table, 0, n * sizeof(vreal));
-}
+      load_columns(table, out, n, t.channels, n);
+    } else {
+      memset(table, 0, n * sizeof(vreal));
+    }
     for (int64_t m = 0; m < t.end; m += RUN) {
       vreal columns[RUN];
       const int64_t count = pcops_min(RUN, t.end - m);

@@ -50,7 +50,8 @@ __global__ void __launch_bounds__(kMaxThreads)
 #pragma unroll
       for (int j = 0; j < N; j++) raw[j] = pcops_index_at(a.idx, b * a.columns + m + j);
 #pragma unroll
-      for (int j = 0; j < N; j++) at[j] = static_cast<int>(pcops_checked_index(raw[j], points, fault));
+      for (int j = 0; j < N; j++)
+        at[j] = static_cast<int>(pcops_checked_index(raw[j], points, fault));
       T* out = static_cast<T*>(a.out) + row * a.columns + m;
       for (int group = 0; group < rows; group += 4) {
         Pack<T, N> packs[4];
@@ -65,11 +66,15 @@ __global__ void __launch_bounds__(kMaxThreads)
         }
 #pragma unroll
         for (int c = 0; c < 4; c++) {
-          if constexpr (sizeof(packs[c]) == 16) if (cs) {
-            if (group + c < rows) __stcs(reinterpret_cast<uint4*>(out + (group + c) * a.columns), *reinterpret_cast<uint4*>(&packs[c]));
-            continue;
-          }
-          if (group + c < rows) *reinterpret_cast<Pack<T, N>*>(out + (group + c) * a.columns) = packs[c];
+          if constexpr (sizeof(packs[c]) == 16)
+            if (cs) {
+              if (group + c < rows)
+                __stcs(reinterpret_cast<uint4*>(out + (group + c) * a.columns),
+                       *reinterpret_cast<uint4*>(&packs[c]));
+              continue;
+            }
+          if (group + c < rows)
+            *reinterpret_cast<Pack<T, N>*>(out + (group + c) * a.columns) = packs[c];
         }
       }
     }
@@ -84,13 +89,17 @@ pcops_status launch_copy(pcops_context* ctx, const pcops_gather_args& a) {
   Plan plan{};
   Shape shape{};
   if (staged) {
-    plan.rows = static_cast<int>(pcops_clamp(knob("G_KB", 64) * 1024 / row_bytes, 1, pcops_min(a.channels, 16)));
+    plan.rows = static_cast<int>(
+        pcops_clamp(knob("G_KB", 64) * 1024 / row_bytes, 1, pcops_min(a.channels, 16)));
     plan.tiles = pcops_ceil_div(a.channels, plan.rows);
     shape.shared_bytes = plan.rows * row_bytes;
-    const int threads = knob("G_THREADS", 2 * shape.shared_bytes + 1024 > device.shared_bytes ? kMaxThreads : 512);
-    const int64_t resident = resident_blocks(device, threads, shape.shared_bytes) * knob("G_MULT", 1);
+    const int threads =
+        knob("G_THREADS", 2 * shape.shared_bytes + 1024 > device.shared_bytes ? kMaxThreads : 512);
+    const int64_t resident =
+        resident_blocks(device, threads, shape.shared_bytes) * knob("G_MULT", 1);
     plan.spans = cut_columns(a.columns, a.batch * plan.tiles, resident, a.points / 2);
-    shape.block = pcops_clamp(pcops_round_up(plan.spans.length / N, 32), a.points > 2048 ? threads : 256, threads);
+    shape.block = pcops_clamp(pcops_round_up(plan.spans.length / N, 32),
+                              a.points > 2048 ? threads : 256, threads);
   } else {
     shape.block = knob("G_THREADS", 256);
     plan.rows = knob("G_ROWS", 4);
@@ -106,7 +115,8 @@ pcops_status launch_copy(pcops_context* ctx, const pcops_gather_args& a) {
 template <typename T>
 pcops_status copy(pcops_context* ctx, const pcops_gather_args& a) {
   constexpr int kPack = sizeof(T) == 8 ? 2 : 4;
-  const bool packed = knob("G_PACK", 1) && a.columns % kPack == 0 && aligned(a.out, kPack * sizeof(T));
+  const bool packed =
+      knob("G_PACK", 1) && a.columns % kPack == 0 && aligned(a.out, kPack * sizeof(T));
   return packed ? launch_copy<T, kPack>(ctx, a) : launch_copy<T, 1>(ctx, a);
 }
 

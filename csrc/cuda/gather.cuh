@@ -5,7 +5,10 @@
 #include "pcops/gather.h"
 
 namespace pcops {
-inline int knob(const char* name, int fallback) { const char* v = getenv(name); return v ? atoi(v) : fallback; }
+inline int knob(const char* name, int fallback) {
+  const char* v = getenv(name);
+  return v ? atoi(v) : fallback;
+}
 
 // One column of `channels` rows that lie `stride` apart, zero in the rest of the pack.
 template <int N, typename T>

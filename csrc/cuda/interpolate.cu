@@ -6,8 +6,8 @@ namespace pcops {
 namespace {
 
 constexpr int kMaxThreads = 1024;
-constexpr int kPlanes = 2;     // packs of channels that share one read of the indices
-constexpr int kInFlight = 3;   // neighbours whose indices are loaded together
+constexpr int kPlanes = 2;    // packs of channels that share one read of the indices
+constexpr int kInFlight = 3;  // neighbours whose indices are loaded together
 constexpr int kMaxSlices = 32;
 
 template <typename T>
@@ -55,7 +55,9 @@ struct Tile {
   }
 
   __device__ bool has(int plane) const { return plane * kPack<T> < channels; }
-  __device__ Pack<T> at(int plane, int n) const { return kStaged ? table(plane)[n] : read(plane, n); }
+  __device__ Pack<T> at(int plane, int n) const {
+    return kStaged ? table(plane)[n] : read(plane, n);
+  }
 
  private:
   __device__ Pack<T>* table(int plane) const {
@@ -73,14 +75,17 @@ __device__ __forceinline__ void read_indices(int (&at)[kInFlight], const pcops_g
                                              int64_t entry, int64_t end, pcops_fault_flag fault) {
   int64_t raw[kInFlight];
 #pragma unroll
-  for (int j = 0; j < kInFlight; j++) raw[j] = entry + j < end ? pcops_index_at(a.idx, entry + j) : -1;
+  for (int j = 0; j < kInFlight; j++)
+    raw[j] = entry + j < end ? pcops_index_at(a.idx, entry + j) : -1;
 #pragma unroll
-  for (int j = 0; j < kInFlight; j++) at[j] = static_cast<int>(pcops_checked_index(raw[j], a.points, fault));
+  for (int j = 0; j < kInFlight; j++)
+    at[j] = static_cast<int>(pcops_checked_index(raw[j], a.points, fault));
 }
 
 template <typename T, bool kStaged>
 __global__ void __launch_bounds__(kMaxThreads)
-    blend_columns(const pcops_gather_args a, const Plan plan, const pcops_fault_flag fault, int cs) {
+    blend_columns(const pcops_gather_args a, const Plan plan, const pcops_fault_flag fault,
+                  int cs) {
   using R = Real<T>;
   const int64_t tasks = a.batch * plan.slices * plan.spans.count;
   for (int64_t number = blockIdx.x; number < tasks; number += gridDim.x) {
@@ -113,7 +118,12 @@ __global__ void __launch_bounds__(kMaxThreads)
       T* out = static_cast<T*>(a.out) + tile.row * a.columns + m;
 #pragma unroll
       for (int c = 0; c < kPlanes * kPack<T>; c++) {
-        if (c < tile.channels) { if (cs) __stcs(out + c * a.columns, T(sums[c])); else out[c * a.columns] = T(sums[c]); }
+        if (c < tile.channels) {
+          if (cs)
+            __stcs(out + c * a.columns, T(sums[c]));
+          else
+            out[c * a.columns] = T(sums[c]);
+        }
       }
     }
   }
@@ -173,22 +183,26 @@ __global__ void add_slices(const R* __restrict__ partial, int slices, int64_t co
 }
 
 // With `few_slices`, no more slices than it takes to fill the device; otherwise one for each tile.
-Plan make_plan(const pcops_context* ctx, const pcops_gather_args& a, bool few_slices, Shape* shape) {
+Plan make_plan(const pcops_context* ctx, const pcops_gather_args& a, bool few_slices,
+               Shape* shape) {
   const DeviceInfo device = device_info(ctx);
   const int pack = 16 / pcops_dtype_size(a.dtype);
   const int64_t plane_bytes = 16 * a.points;
   Plan plan{};
   plan.staged = knob("I_STAGE", staging_pays(a)) && plane_bytes <= device.shared_bytes;
-  const bool both = a.channels > pack && (!plan.staged || kPlanes * plane_bytes <= device.shared_bytes);
+  const bool both =
+      a.channels > pack && (!plan.staged || kPlanes * plane_bytes <= device.shared_bytes);
   const int planes = knob("I_PLANES", both ? kPlanes : 1);
   plan.width = planes * pack;
   shape->shared_bytes = plan.staged ? planes * plane_bytes : 0;
-  const int threads = knob("I_THREADS", shape->shared_bytes <= 16 * 1024                         ? 256
-                      : 2 * shape->shared_bytes + 1024 <= device.shared_bytes ? 512
-                                                                              : kMaxThreads);
+  const int threads =
+      knob("I_THREADS", shape->shared_bytes <= 16 * 1024                        ? 256
+                        : 2 * shape->shared_bytes + 1024 <= device.shared_bytes ? 512
+                                                                                : kMaxThreads);
   const int64_t resident = resident_blocks(device, threads, shape->shared_bytes);
   plan.slices = pcops_ceil_div(a.channels, plan.width);
-  if (few_slices) plan.slices = pcops_clamp(resident / a.batch, 1, pcops_min(plan.slices, kMaxSlices));
+  if (few_slices)
+    plan.slices = pcops_clamp(resident / a.batch, 1, pcops_min(plan.slices, kMaxSlices));
   plan.spans = plan.staged ? cut_columns(a.columns, a.batch * plan.slices, resident,
                                          a.points / pcops_max(a.neighbors, 1))
                            : Spans{pcops_ceil_div(a.columns, threads), threads};

@@ -115,7 +115,8 @@ struct Window {
     Term tail = terms[kRun - 1];
 #pragma unroll 1
     for (int step = 1; step < 32; step *= 2) {
-      const bool joined = __shfl_up_sync(kFullWarp, last, step) == last && lane >= step && holds(last);
+      const bool joined =
+          __shfl_up_sync(kFullWarp, last, step) == last && lane >= step && holds(last);
       if (!__any_sync(kFullWarp, joined)) break;
       const Term below = tail.from_below(step);
       if (joined) tail += below;

@@ -12,13 +12,15 @@ struct Sorted {
   int32_t* entries;
 };
 
-__global__ void make_keys(const pcops_gather_args a, const Sorted list, const pcops_fault_flag fault) {
+__global__ void make_keys(const pcops_gather_args a, const Sorted list,
+                          const pcops_fault_flag fault) {
   const auto per_cloud = static_cast<uint32_t>(a.columns * a.neighbors);
   for (int64_t i = thread_index(); i < list.count; i += thread_count()) {
     const int64_t index = pcops_checked_index(
         pcops_index_at(a.idx, list.first_cloud * per_cloud + i), a.points, fault);
     const uint32_t cloud = static_cast<uint32_t>(i) / per_cloud;
-    list.keys[i] = static_cast<uint32_t>(index < 0 ? list.clouds * a.points : cloud * a.points + index);
+    list.keys[i] =
+        static_cast<uint32_t>(index < 0 ? list.clouds * a.points : cloud * a.points + index);
     list.entries[i] = static_cast<int32_t>(static_cast<uint32_t>(i) - cloud * per_cloud);
   }
 }
@@ -43,7 +45,8 @@ __global__ void __launch_bounds__(kThreads, 2)
   const auto* weights = static_cast<const Real<T>*>(a.weight);
   for (int64_t block = blockIdx.x; block < windows.blocks(list.clouds); block += gridDim.x) {
     const Window<T> window(a, windows, windows.blocks(list.first_cloud) + block);
-    const auto origin = static_cast<uint32_t>((window.b - list.first_cloud) * a.points + window.first);
+    const auto origin =
+        static_cast<uint32_t>((window.b - list.first_cloud) * a.points + window.first);
     const T* grad = static_cast<const T*>(a.grad) + window.row * a.columns;
     if (const int warp = threadIdx.x / 32; warp < 2) {
       const int bound = count_below(list, origin + warp * window.length);
@@ -65,7 +68,8 @@ __global__ void __launch_bounds__(kThreads, 2)
       if (window.holds(keys[0])) {
 #pragma unroll
         for (int i = 0; i < kRun; i++) {
-          terms[i] = Term::of(read_column<kChannels<T>>(grad + entries[i] / k, a.columns, window.channels));
+          terms[i] = Term::of(
+              read_column<kChannels<T>>(grad + entries[i] / k, a.columns, window.channels));
         }
 #pragma unroll
         for (int i = 0; i < kRun; i++) {
@@ -84,12 +88,14 @@ __global__ void __launch_bounds__(kThreads, 2)
 
 pcops_status by_sorting(pcops_context* ctx, const pcops_gather_args& a) {
   const int64_t per_cloud = a.columns * a.neighbors;
-  const int64_t together = pcops_min(a.batch, pcops_min(INT32_MAX / per_cloud, UINT32_MAX / a.points));
+  const int64_t together =
+      pcops_min(a.batch, pcops_min(INT32_MAX / per_cloud, UINT32_MAX / a.points));
   const int64_t room = pcops_round_up(together * per_cloud, 16);
   uint32_t* scratch = nullptr;
   PCOPS_SCRATCH(ctx, scratch, 4 * room);
   // On average a window has a little under two tiles of terms.
-  const Windows windows = cut_points(a, pcops_clamp(a.points * knob("S_TERMS", 3800) / per_cloud, 1, kMaxWindow));
+  const Windows windows =
+      cut_points(a, pcops_clamp(a.points * knob("S_TERMS", 3800) / per_cloud, 1, kMaxWindow));
 
   for (int64_t first = 0; first < a.batch; first += together) {
     const int64_t clouds = pcops_min(together, a.batch - first);
@@ -100,9 +106,11 @@ pcops_status by_sorting(pcops_context* ctx, const pcops_gather_args& a) {
     const Sorted given = list_at(scratch), sorted = list_at(scratch + 2 * room);
     PCOPS_TRY(launch(ctx, make_keys, {blocks_for(count, 256), 256}, a, given, ctx->fault));
     const int bits = 64 - __builtin_clzll(clouds * a.points);
-    PCOPS_TRY(sort_pairs(ctx, given.keys, given.entries, sorted.keys, sorted.entries, count, 0, bits));
+    PCOPS_TRY(
+        sort_pairs(ctx, given.keys, given.entries, sorted.keys, sorted.entries, count, 0, bits));
     PCOPS_TRY(with_floating(ctx, a.dtype, [&](auto element) {
-      const Shape shape = {blocks_for(windows.blocks(clouds), 1), kThreads, windows.length * size_t{16}};
+      const Shape shape = {blocks_for(windows.blocks(clouds), 1), kThreads,
+                           windows.length * size_t{16}};
       return launch(ctx, sum_sorted<decltype(element)>, shape, a, windows, sorted);
     }));
   }

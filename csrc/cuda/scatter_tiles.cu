@@ -63,7 +63,8 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
   for (int i = 0; i < kRun; i++) {
     const auto index = static_cast<int>(pcops_checked_index(raw[i], a.points, fault));
-    entries.at[i] = index < 0 ? kNoEntry : uint32_t(index) << kTileBits | (i * kThreads + threadIdx.x);
+    entries.at[i] =
+        index < 0 ? kNoEntry : uint32_t(index) << kTileBits | (i * kThreads + threadIdx.x);
   }
   sort_entries(entries);
   if (a.weight != nullptr) {
@@ -99,14 +100,17 @@ __global__ void __launch_bounds__(kTile / kRun, 2)
 #pragma unroll
     for (int i = 0; i < kRun; i++) {
       if (i * kThreads + static_cast<int>(threadIdx.x) >= count) break;
-      columns[i] = read_column<kChannels<T>>(grad + first + i * kThreads, a.columns, window.channels);
+      columns[i] =
+          read_column<kChannels<T>>(grad + first + i * kThreads, a.columns, window.channels);
     }
   };
   Entries entries;
   Pack<Real<T>, kRun> weights;
   const auto load_entries = [&](int tile) {
     entries = reinterpret_cast<const Entries*>(tiles.entries)[sorted + int64_t{tile} * kThreads];
-    if (kWeighted) weights = reinterpret_cast<const Pack<Real<T>, kRun>*>(tiles.weights)[sorted + int64_t{tile} * kThreads];
+    if (kWeighted)
+      weights = reinterpret_cast<const Pack<Real<T>, kRun>*>(
+          tiles.weights)[sorted + int64_t{tile} * kThreads];
   };
 
   load_columns(0);
@@ -154,7 +158,10 @@ pcops_status sort_and_sum(pcops_context* ctx, const pcops_gather_args& a) {
 
   const Windows windows = even_windows(a);
   const size_t shared = (windows.length + tiles.columns) * sizeof(Sum<R>);
-  if constexpr (std::is_same_v<T, float>) if (knob("S_RUN", 8) == 4) return launch(ctx, weighted ? sum_tiles<T, true, 4> : sum_tiles<T, false, 4>, {blocks_for(windows.blocks(a.batch), 1), kThreads, shared}, a, windows, tiles);
+  if constexpr (std::is_same_v<T, float>)
+    if (knob("S_RUN", 8) == 4)
+      return launch(ctx, weighted ? sum_tiles<T, true, 4> : sum_tiles<T, false, 4>,
+                    {blocks_for(windows.blocks(a.batch), 1), kThreads, shared}, a, windows, tiles);
   return launch(ctx, weighted ? sum_tiles<T, true, 8> : sum_tiles<T, false, 8>,
                 {blocks_for(windows.blocks(a.batch), 1), 256, shared}, a, windows, tiles);
 }
