@@ -9,3 +9,5 @@ from torch_pcops.nn._sparse_pool import SparseGlobalAvgPool as SparseGlobalAvgPo
 from torch_pcops.nn._sparse_pool import SparseGlobalMaxPool as SparseGlobalMaxPool
 from torch_pcops.nn._sparse_pool import SparseMaxPool3d as SparseMaxPool3d
 from torch_pcops.nn._sparse_residual import SparseResidual as SparseResidual
+from torch_pcops.nn._points import FeaturePropagation as FeaturePropagation
+from torch_pcops.nn._points import SetAbstraction as SetAbstraction

@@ -1,0 +1,90 @@
+"""A whole PointNet++ training step, beside the same network and weights on pointnet2_ops."""
+
+import copy
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from benchmarks import workloads
+from benchmarks.rows import Contest, Row, installed
+from torch_pcops.models import PointNet2Classifier, PointNet2Segmenter
+
+
+def _abstract(ops: Any, layer: Any, points: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
+    xyz, mlp = points.mT.contiguous(), layer.mlps[0]
+    if layer.num_samples is None:
+        return points[:, :1], mlp(torch.cat([xyz, features], 1), None).max(2, keepdim=True).values
+    centres = ops.gather_operation(xyz, ops.furthest_point_sample(points, layer.num_samples))
+    queries = centres.mT.contiguous()
+    idx = ops.ball_query(layer.radius[0], layer.k[0], points, queries)
+    offsets = ops.grouping_operation(xyz, idx) - centres[..., None]
+    x = torch.cat([offsets, ops.grouping_operation(features, idx)], 1)
+    return queries, mlp(x.flatten(2), None).unflatten(2, idx.shape[1:]).max(3).values
+
+
+def _on_peer(ops: Any, model: Any, points: Tensor, features: Tensor) -> Tensor:
+    finer = []
+    for layer in model.encoder:
+        finer.append((points, features))
+        points, features = _abstract(ops, layer, points, features)
+    if isinstance(model, PointNet2Classifier):
+        return model.head(points, features, None)[..., 0]
+    for layer in model.decoder:
+        fine, skip = finer.pop()
+        distance, idx = ops.three_nn(fine, points)
+        weight = 1 / (distance + 1e-8)
+        carried = ops.three_interpolate(features, idx, weight / weight.sum(2, keepdim=True))
+        points, features = fine, layer.mlp(torch.cat([carried, skip], 1), None)
+    return model.head(points, features, None)
+
+
+def _trainer(model: torch.nn.Module, forward: Callable, labels: Tensor) -> Callable[[], Tensor]:
+    model = copy.deepcopy(model)
+    optimizer = torch.optim.SGD(model.parameters(), 1e-3)
+
+    def step() -> Tensor:
+        optimizer.zero_grad()
+        logits = forward(model)
+        torch.nn.functional.cross_entropy(logits, labels).backward()
+        optimizer.step()
+        return logits.detach()
+
+    return step
+
+
+def _close(ours: Tensor, theirs: Tensor) -> None:
+    assert (ours - theirs).norm() <= 0.05 * ours.norm()
+
+
+def _training(device: torch.device, kind: Any, b: int, n: int, padded: bool = False) -> Contest:
+    points = workloads.clouds("scannet", b, n).to(device)
+    if kind is PointNet2Classifier:
+        points -= points.mean(1, keepdim=True)
+        points /= points.norm(dim=2).max()
+        # The peer never samples near the origin.
+        points += 1
+    features = torch.rand(b, 3, n, device=device)
+    labels = torch.randint(20, (b,) if kind is PointNet2Classifier else (b, n), device=device)
+    lengths = torch.full((b,), n, device=device) if padded else None
+    model = kind(3, 20, dropout=0).to(device)
+    ours = _trainer(model, lambda net: net(points, features, lengths=lengths), labels)
+    contest = Contest(ours, agree=_close)
+    if device.type == "cuda" and installed("pointnet2_ops._ext"):
+        ops = installed("pointnet2_ops.pointnet2_utils")
+        theirs = partial(_on_peer, ops, points=points, features=features)
+        contest.peers["pointnet2_ops"] = _trainer(model, theirs, labels)
+    return contest
+
+
+def rows(device: torch.device) -> Iterator[Row]:
+    b = 16 if device.type == "cuda" else 2
+    for name, options, extra in [
+        (f"segmenter {b} x 8192", (PointNet2Segmenter, b, 8192), False),
+        (f"classifier {2 * b} x 1024", (PointNet2Classifier, 2 * b, 1024), False),
+        (f"segmenter {b} x 8192, with lengths", (PointNet2Segmenter, b, 8192, True), True),
+    ]:
+        prepare = partial(_training, device, *options)
+        yield Row(f"PointNet++ training step, {name}", prepare, graph=False, extra=extra)
