@@ -90,7 +90,7 @@ def voxelize(
         voxel_size: one size or three.
         batch: (P,) int32 or int64, each point's cloud; by default 0.
         reduce: "mean", "max" or "first" (the voxel's point of lowest index). "first" also takes
-            features that are not floating, such as labels.
+            integer features, such as labels.
 
     Returns:
         The voxels, sorted by (batch, x, y, z), and the (P,) int64 row of each point's voxel, or -1.
@@ -114,7 +114,9 @@ def voxelize(
     coords = reached_voxels(cells, POINT, False)
     inverse = voxel_table(coords, cells, POINT, UNCHECKED)
     if reduce == "first":
-        pooled = feats.index_select(0, voxel_table(cells, coords, POINT, UNCHECKED)[0])
+        first = voxel_table(cells, coords, POINT, UNCHECKED)
+        labels = not (feats.is_floating_point() or feats.is_complex())
+        pooled = feats[first[0]] if labels else gather_rows(feats, first)
     else:
         pooled = scatter_rows(feats, inverse, coords.shape[0], reduce=reduce)
     return SparseTensor(pooled, coords), inverse[0].long()

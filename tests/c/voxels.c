@@ -1,0 +1,101 @@
+#include <math.h>
+#include <string.h>
+
+#include "harness.h"
+
+enum { SIDE = 23, CELLS = SIDE * SIDE * SIDE };
+
+// The row at each cell of a cube that starts at -SIDE / 2, or -1.
+static int32_t row_at(const int32_t* rows, const int32_t* voxel, const pcops_window* w, int k) {
+  const int j[3] = {k / w->size[2] / w->size[1], k / w->size[2] % w->size[1], k % w->size[2]};
+  int cell = 0;
+  for (int i = 0; i < 3; i++) {
+    const int x = w->stride[i] * voxel[i + 1] - w->padding[i] + w->dilation[i] * j[i] + SIDE / 2;
+    if (x < 0 || x >= SIDE) return -1;
+    cell = cell * SIDE + x;
+  }
+  return rows[cell];
+}
+
+// Returns the number of pairs.
+static int64_t check_table(pcops_context* ctx, pcops_voxel_table_args args, const int32_t* rows) {
+  const int64_t volume = pcops_voxel_fanout(&args.window, true);
+  args.table = ARRAY(int32_t, volume* args.query_rows);
+  CHECK(pcops_voxel_table(ctx, &args) == PCOPS_OK && take_fault(ctx) == 0);
+  int64_t pairs = 0;
+  for (int64_t at = 0; at < volume * args.query_rows; at++) {
+    const int32_t* query = args.queries + at % args.query_rows * 4;
+    CHECK(args.table[at] == row_at(rows, query, &args.window, (int)(at / args.query_rows)));
+    pairs += args.table[at] >= 0;
+  }
+  return pairs;
+}
+
+static void check_strided(pcops_context* ctx, const int32_t* coords, int n, const int32_t* rows) {
+  const pcops_window window = {{2, 2, 1}, {2, 2, 1}, {0, 1, 0}, {1, 1, 1}};
+  CHECK(pcops_voxel_fanout(&window, false) == 1);
+  pcops_voxel_summary summary;
+  const pcops_voxel_reach_args reach = {
+      n, window, false, coords, ARRAY(int32_t, 4 * n), ARRAY(int32_t, n), &summary};
+  CHECK(pcops_voxel_reach(ctx, &reach) == PCOPS_OK);
+  int32_t* sorted = ARRAY(int32_t, 4 * summary.count);
+  const pcops_voxel_sort_args sort = {n, summary, reach.candidates, reach.found, sorted};
+  CHECK(pcops_voxel_sort(ctx, &sort) == PCOPS_OK);
+  for (const int32_t* v = sorted + 4; v < sorted + 4 * summary.count; v += 4) {
+    CHECK(((v[1] - v[-3]) * SIDE + v[2] - v[-2]) * SIDE + v[3] - v[-1] > 0);
+  }
+  const pcops_voxel_table_args table = {n,      summary.count, window, PCOPS_CHECK_BOTH,
+                                        coords, sorted,        NULL};
+  CHECK(check_table(ctx, table, rows) == n);
+}
+
+static void check_points(pcops_context* ctx) {
+  enum { POINTS = 4099 };
+  float* points = random_floats(3 * POINTS);
+  points[0] = NAN;
+  const pcops_grid_points grid = {POINTS, PCOPS_F32, {0.25, 0.25, 0.25}, {2, 2, 2}, points};
+  const pcops_voxel_cells_args cells = {grid, {NULL, PCOPS_I32}, ARRAY(int32_t, 4 * POINTS)};
+  CHECK(pcops_voxel_cells(ctx, &cells) == PCOPS_OK && cells.cells[0] == -1);
+  int32_t* corners = ARRAY(int32_t, 8 * POINTS);
+  memset(corners, 0, sizeof(int32_t[8 * POINTS]));
+  float *weights = ARRAY(float, 8 * POINTS), *grads = ARRAY(float, 3 * POINTS);
+  pcops_voxel_weights_args args = {grid, corners, NULL, weights};
+  CHECK(pcops_voxel_weights(ctx, &args) == PCOPS_OK);
+  for (int p = 1; p < POINTS; p++) {
+    CHECK(cells.cells[4 * p + 3] == floorf(points[3 * p + 2] * 2));
+    float z = (float)cells.cells[4 * p + 3];
+    for (int k = 1; k < 8; k += 2) z += weights[k * POINTS + p];
+    CHECK(fabsf(z - points[3 * p + 2] * 2) < 1e-5F);
+  }
+  for (int at = 0; at < 8 * POINTS; at++) weights[at] = (float)(at / POINTS % 2);
+  args.grad_weights = weights;
+  args.out = grads;
+  CHECK(pcops_voxel_weights(ctx, &args) == PCOPS_OK);
+  for (int at = 3; at < 3 * POINTS; at++) CHECK(fabsf(grads[at] - (at % 3 == 2 ? 2 : 0)) < 1e-5F);
+}
+
+void test_voxels(pcops_context* ctx) {
+  int32_t* rows = ARRAY(int32_t, CELLS);
+  int n = 0;
+  for (int cell = 0; cell < CELLS; cell++) rows[cell] = random_below(3) == 0 ? n++ : -1;
+  int32_t* coords = ARRAY(int32_t, 4 * n);
+  for (int cell = 0; cell < CELLS; cell++) {
+    const int32_t voxel[4] = {0, cell / SIDE / SIDE - SIDE / 2, cell / SIDE % SIDE - SIDE / 2,
+                              cell % SIDE - SIDE / 2};
+    if (rows[cell] >= 0) memcpy(coords + 4 * rows[cell], voxel, sizeof voxel);
+  }
+  const pcops_window window = {{3, 1, 5}, {1, 1, 1}, {2, 0, 2}, {2, 1, 1}};
+  pcops_voxel_table_args args = {n, n, window, PCOPS_CHECK_COORDS, coords, coords, NULL};
+  CHECK(check_table(ctx, args, rows) > n);
+  check_strided(ctx, coords, n, rows);
+  check_points(ctx);
+
+  args.table = ARRAY(int32_t, 15 * n);
+  coords[1] = INT32_MIN;
+  CHECK(pcops_voxel_table(ctx, &args) == PCOPS_OK && take_fault(ctx) == PCOPS_FAULT_COORDINATE);
+  memcpy(coords, coords + 4, sizeof(int32_t[4]));
+  CHECK(pcops_voxel_table(ctx, &args) == PCOPS_OK);
+  CHECK(take_fault(ctx) == PCOPS_FAULT_DUPLICATE_VOXEL);
+  args.window.stride[1] = 0;
+  CHECK(pcops_voxel_table(ctx, &args) == PCOPS_INVALID_ARGUMENT);
+}
