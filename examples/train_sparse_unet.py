@@ -1,7 +1,7 @@
 """Trains SparseResUNet42 to segment one LiDAR scan, under automatic mixed precision.
 
     python examples/train_sparse_unet.py --scan 000000.bin --labels 000000.label
-    python examples/train_sparse_unet.py --steps 40 --width 0.25    # a generated street
+    python examples/train_sparse_unet.py --width 0.25    # a generated street
     torchrun --nproc-per-node 2 examples/train_sparse_unet.py
 
 The scan and its labels are in SemanticKITTI's format. The accuracy is on the training scan: it

@@ -29,6 +29,14 @@ def test_rows_with_very_many_terms_and_with_none(backend, reduce, dtype):
         compare(gather_rows, gathered, 1500, feats=few, **common)
 
 
+@each_reduction
+def test_rows_that_span_every_length_of_run(backend, reduce):
+    table = torch.arange(3).repeat_interleave(torch.tensor([77, 2**15 + 1500, 2**14]))[None]
+    feats = torch.randn(table.shape[1], 4, device=backend, requires_grad=True)
+    inputs = {"feats": feats, "table": table.to(backend), "rows": 3, "reduce": reduce}
+    compare(scatter_rows, scattered, 1500, **inputs)
+
+
 def test_a_table_deeper_than_a_run(backend):
     feats = torch.randn(50, 5, device=backend, requires_grad=True)
     table = torch.randint(-1, 50, (343, 9), device=backend)

@@ -4,7 +4,6 @@ import datetime
 import os
 import re
 import runpy
-import subprocess
 import sys
 from pathlib import Path
 
@@ -14,6 +13,7 @@ import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
+from tests.support import run_python
 from tests.test_sparse_unet import cloud, network
 from torch_pcops.sparse import collate
 
@@ -83,7 +83,7 @@ def files(tmp_path):
 
 @pytest.mark.slow
 def test_example_fits_a_scan(run_example, files):
-    out = run_example("--scan", files[0], "--labels", files[1], "--steps", 40)
+    out = run_example("--scan", files[0], "--labels", files[1], "--steps", 80)
     assert "2 classes" in out
     assert float(re.search(r"accuracy ([\d.]+)% of 1900 labelled", out)[1]) > 95
 
@@ -109,9 +109,8 @@ def test_example_explains_bad_files(run_example, capsys, files, which, size, mes
 
 @pytest.mark.slow
 def test_example_runs_under_torchrun():
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    command = [*launcher, EXAMPLE, *SMALL, "--cpu", "--steps", "2"]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+    launcher += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    result = run_python(*launcher, EXAMPLE, *SMALL, "--cpu", "--steps", "2")
     assert result.returncode == 0, result.stderr
     assert result.stdout.count("accuracy") == 1

@@ -9,16 +9,18 @@ namespace {
 using Args = pcops_reduce_rows_args;
 
 constexpr int kThreads = 256;
-// Aligned runs of this many sorted entries that share a row are reduced ahead, in parallel, so that
-// a row with very many terms does not fall to one thread.
-constexpr int kRun = 256;
+// Aligned runs of sorted entries that share a row are reduced ahead, in parallel, so that a row
+// with very many terms does not fall to one thread. A run of one level is made of runs of the one
+// below.
+constexpr int kLevels = 3;
+__host__ __device__ constexpr int run_length(int level) { return 64 << (4 * level); }
 
 // When scattering: the entries sorted by output row, and where each row's begin.
 struct Sorted {
   const uint32_t* rows;
   const int32_t* entries;
   const int32_t* starts;
-  int64_t runs;
+  int64_t first_run[kLevels + 1];  // of each level, in one array of all the runs
 };
 
 template <typename T, int N>
@@ -111,19 +113,43 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
+// Reduces the sorted entries [begin, end) of one row, using the runs of the lowest `levels` levels.
+template <typename T, int N>
+__device__ void take_range(Total<T, N>& total, const Args& a, const Sorted& sorted,
+                           const Total<T, N>* ahead, int levels, int32_t begin, int32_t end,
+                           int64_t pack) {
+  for (int32_t t = begin; t < end;) {
+    int length = 1;
+    int64_t run = 0;
+#pragma unroll
+    for (int level = 0; level < kLevels; level++) {
+      if (level < levels && t % run_length(level) == 0 && end - t >= run_length(level)) {
+        length = run_length(level);
+        run = sorted.first_run[level] + t / run_length(level);
+      }
+    }
+    if (length == 1) {
+      total.take_sorted(a, sorted, t, pack * N);
+    } else {
+      total.merge(a, ahead[run * (a.channels / N) + pack]);
+    }
+    t += length;
+  }
+}
+
 template <typename T, int N>
 __global__ void __launch_bounds__(kThreads)
-    reduce_runs(const Args a, const Sorted sorted, Total<T, N>* ahead) {
-  const int64_t packs = a.channels / N;
-  for (int64_t i = thread_index(); i < sorted.runs * packs; i += thread_count()) {
-    const int64_t first = i / packs * kRun;
+    reduce_runs(const Args a, const Sorted sorted, int level, const Total<T, N>* ahead,
+                Total<T, N>* found) {
+  const int64_t packs = a.channels / N, length = run_length(level);
+  for (int64_t i = thread_index(); i < a.depth * a.rows_in / length * packs; i += thread_count()) {
+    const int64_t first = i / packs * length;
     const uint32_t row = sorted.rows[first];
-    if (row == a.rows_out || row != sorted.rows[first + kRun - 1]) continue;
+    if (row == a.rows_out || row != sorted.rows[first + length - 1]) continue;
     Total<T, N> total;
     total.clear();
-#pragma unroll 2
-    for (int t = 0; t < kRun; t++) total.take_sorted(a, sorted, first + t, i % packs * N);
-    ahead[i] = total;
+    take_range(total, a, sorted, ahead, level, first, first + length, i % packs);
+    found[i] = total;
   }
 }
 
@@ -137,16 +163,9 @@ __global__ void __launch_bounds__(kThreads)
     total.clear();
     int32_t terms = 0;
     if (a.scatter) {
-      const int32_t end = sorted.starts[row + 1];
-      terms = end - sorted.starts[row];
-      for (int32_t t = end - terms; t < end;) {
-        if (t % kRun == 0 && end - t >= kRun) {
-          total.merge(a, ahead[t / kRun * packs + pack]);
-          t += kRun;
-        } else {
-          total.take_sorted(a, sorted, t++, pack * N);
-        }
-      }
+      const int32_t begin = sorted.starts[row], end = sorted.starts[row + 1];
+      take_range(total, a, sorted, ahead, kLevels, begin, end, pack);
+      terms = end - begin;
     } else {
 #pragma unroll 2
       for (int64_t entry = row; entry < a.depth * a.rows_out; entry += a.rows_out) {
@@ -168,7 +187,10 @@ pcops_status sort_entries(pcops_context* ctx, const Args& a, Sorted* sorted) {
   int32_t *sorted_entries = entries + padded, *starts = entries + 4 * padded;
   auto* rows = reinterpret_cast<uint32_t*>(entries + 2 * padded);
   uint32_t* sorted_rows = rows + padded;
-  *sorted = {sorted_rows, sorted_entries, starts, count / kRun};
+  *sorted = {sorted_rows, sorted_entries, starts, {}};
+  for (int level = 0; level < kLevels; level++) {
+    sorted->first_run[level + 1] = sorted->first_run[level] + count / run_length(level);
+  }
   if (count > 0) {
     PCOPS_TRY(launch(ctx, key_entries, {blocks_for(count, kThreads), kThreads}, a, ctx->fault, rows,
                      entries));
@@ -183,10 +205,12 @@ template <typename T, int N>
 pcops_status launch_reduce(pcops_context* ctx, const Args& a, const Sorted& sorted) {
   const int64_t packs = a.channels / N;
   Total<T, N>* ahead = nullptr;
-  if (sorted.runs > 0) {
-    PCOPS_SCRATCH(ctx, ahead, sorted.runs * packs);
-    PCOPS_TRY(launch(ctx, reduce_runs<T, N>, {blocks_for(sorted.runs * packs, 64), 64}, a, sorted,
-                     ahead));
+  if (sorted.first_run[kLevels] > 0) PCOPS_SCRATCH(ctx, ahead, sorted.first_run[kLevels] * packs);
+  for (int level = 0; level < kLevels; level++) {
+    const int64_t first = sorted.first_run[level], runs = sorted.first_run[level + 1] - first;
+    if (runs == 0) break;
+    PCOPS_TRY(launch(ctx, reduce_runs<T, N>, {blocks_for(runs * packs, 64), 64}, a, sorted, level,
+                     ahead, ahead + first * packs));
   }
   return launch(ctx, reduce<T, N>, {blocks_for(a.rows_out * packs, kThreads), kThreads}, a,
                 ctx->fault, sorted, ahead);
