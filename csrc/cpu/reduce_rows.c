@@ -139,7 +139,8 @@ pcops_status PCOPS_VARIANT(pcops_reduce_rows)(pcops_context* ctx, const pcops_re
   if (a->scatter) PCOPS_TRY(sort_entries(ctx, &work, entries));
   if (a->rows_out == 0) return PCOPS_OK;
   PCOPS_SCRATCH(ctx, work.totals, ctx->threads * work.padded);
-  const int64_t grain = CHUNK_ELEMENTS / (work.padded + 1) / (entries / a->rows_out + 1);
+  const int64_t terms = pcops_max(entries / a->rows_out, 1);
+  const int64_t grain = CHUNK_ELEMENTS / pcops_max(work.padded, 1) / terms;
   pcops_parallel(ctx, a->rows_out, grain, reduce_chunk, &work);
   return PCOPS_OK;
 }
