@@ -10,6 +10,8 @@ inline int knob(const char* name, int fallback) {
   return v ? atoi(v) : fallback;
 }
 
+constexpr int kMaxThreads = 1024;
+
 // One column of `channels` rows that lie `stride` apart, zero in the rest of the pack.
 template <int N, typename T>
 __device__ __forceinline__ Pack<T, N> read_column(const T* column, int64_t stride, int channels) {
@@ -19,10 +21,41 @@ __device__ __forceinline__ Pack<T, N> read_column(const T* column, int64_t strid
   return pack;
 }
 
+// An index as it was loaded. Nothing is computed from it until `checked`, so a kernel can load it
+// well ahead and work on meanwhile.
+struct LoadedIndex {
+  int2 words = {-1, -1};
+
+  __device__ __forceinline__ void load(pcops_indices idx, int64_t i) {
+    if (idx.dtype == PCOPS_I64) {
+      words = __ldg(static_cast<const int2*>(idx.data) + i);
+    } else {
+      words.x = __ldg(static_cast<const int*>(idx.data) + i);
+    }
+  }
+
+  // As pcops_checked_index, but with no branch: a fault only sets `bad`.
+  __device__ __forceinline__ int checked(pcops_indices idx, int points, bool& bad) const {
+    const int high = idx.dtype == PCOPS_I64 ? words.y : words.x >> 31;
+    const bool inside = high == 0 && static_cast<unsigned>(words.x) < static_cast<unsigned>(points);
+    bad |= !inside && (high & words.x) != -1;
+    return inside ? words.x : -1;
+  }
+};
+
+// A store that leaves the cache to what is read again: indices and features.
+template <typename T>
+__device__ __forceinline__ void store_streaming(T* to, const T& value) {
+  using Narrow = std::conditional_t<sizeof(T) == 2, uint16_t, uint32_t>;
+  using Wide = std::conditional_t<sizeof(T) == 8, uint2, uint4>;
+  using Bits = std::conditional_t<sizeof(T) < 8, Narrow, Wide>;
+  __stcs(reinterpret_cast<Bits*>(to), *reinterpret_cast<const Bits*>(&value));
+}
+
 // Below this many reads for each point, copying whole rows into shared memory costs more than
 // fetching a sector for each read.
 inline bool staging_pays(const pcops_gather_args& a) {
-  return a.points > 0 && 4 * a.columns * a.neighbors >= a.points;
+  return a.points > 0 && 2 * a.columns * a.neighbors >= a.points;
 }
 
 struct Spans {
@@ -44,10 +77,16 @@ inline Spans cut_columns(int64_t columns, int64_t tiles, int64_t resident, int64
   return best;
 }
 
+// The fewer blocks fit in a multiprocessor's shared memory, the more threads each needs.
+inline unsigned threads_for(const DeviceInfo& device, int64_t shared) {
+  if (shared <= 16 * 1024) return 256;
+  return 2 * (shared + 1024) <= device.shared_bytes ? 512 : kMaxThreads;
+}
+
 // How many blocks the device holds at once, if each has `shared` bytes and 64 registers a thread.
 inline int64_t resident_blocks(const DeviceInfo& device, int threads, int64_t shared) {
   return device.multiprocessors *
-         pcops_clamp(device.shared_bytes / (shared + 1024), 1, 1024 / threads);
+         pcops_clamp(device.shared_bytes / (shared + 1024), 1, kMaxThreads / threads);
 }
 
 pcops_status interpolate(pcops_context* ctx, const pcops_gather_args& a);

@@ -47,9 +47,13 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
+int64_t output_bytes(const pcops_gather_args& a) {
+  return a.batch * a.channels * a.points * pcops_dtype_size(a.dtype);
+}
+
 pcops_status clear(pcops_context* ctx, const pcops_gather_args& a) {
   if (a.accumulate) return PCOPS_OK;
-  return fill_bytes(ctx, a.out, 0, a.batch * a.channels * a.points * pcops_dtype_size(a.dtype));
+  return fill_bytes(ctx, a.out, 0, output_bytes(a));
 }
 
 pcops_status by_atomics(pcops_context* ctx, const pcops_gather_args& a) {
@@ -62,17 +66,30 @@ pcops_status by_atomics(pcops_context* ctx, const pcops_gather_args& a) {
   });
 }
 
+using Path = pcops_status (*)(pcops_context*, const pcops_gather_args&);
+
+// The costs are microseconds on an H100, beyond one pass over the output. Only their order counts.
+Path fastest_path(const DeviceInfo& device, const pcops_gather_args& a) {
+  const auto entries = static_cast<double>(a.batch * a.columns * a.neighbors);
+  const double terms = entries * static_cast<double>(a.channels);
+  const double sorting = 45 + 45e-6 * entries + 10e-6 * terms;
+  const int64_t steps = scatter::tile_steps(device, a);
+  const double tiles = steps < 0 ? INFINITY : 7 + 1.8 * static_cast<double>(steps);
+  // Half types would round every partial sum. An output that outgrows the cache is passed thrice.
+  if (!a.deterministic && (a.dtype == PCOPS_F32 || a.dtype == PCOPS_F64)) {
+    const auto bytes = static_cast<double>(output_bytes(a));
+    const double atomics = 8 + 12e-6 * terms + (bytes > 32e6 ? bytes / 1.5e6 : 0);
+    if (atomics < fmin(tiles, sorting)) return by_atomics;
+  }
+  return tiles <= sorting ? scatter::by_tiles : scatter::by_sorting;
+}
+
 }  // namespace
 
 extern "C" pcops_status pcops_gather_backward_cuda(pcops_context* ctx, const pcops_gather_args* a) {
   if (a->columns == 0 || a->neighbors == 0) return clear(ctx, *a);
-  const int path =
-      knob("S_PATH", scatter::fits_tiles(*a) && (a->points <= 16384 || a->columns <= 4096) ? 0
-                     : a->deterministic || a->dtype > PCOPS_F64                            ? 1
-                                                                                           : 2);
-  if (path == 2 && a->dtype <= PCOPS_F64 && !a->deterministic) return by_atomics(ctx, *a);
-  return path == 0 && scatter::fits_tiles(*a) ? scatter::by_tiles(ctx, *a)
-                                              : scatter::by_sorting(ctx, *a);
+  if (int k = knob("S_PATH", -1); k >= 0) return (k == 0 ? scatter::by_tiles : k == 1 ? scatter::by_sorting : by_atomics)(ctx, *a);
+  return fastest_path(device_info(ctx), *a)(ctx, *a);
 }
 
 }  // namespace pcops

@@ -5,7 +5,6 @@
 namespace pcops {
 namespace {
 
-constexpr int kMaxThreads = 1024;
 constexpr int kPlanes = 2;    // packs of channels that share one read of the indices
 constexpr int kInFlight = 3;  // neighbours whose indices are loaded together
 constexpr int kMaxSlices = 32;
@@ -19,17 +18,20 @@ struct Plan {
   int64_t slices;
   Spans spans;
   bool staged;
+
+  __host__ __device__ int64_t tasks(const pcops_gather_args& a) const { return a.batch * slices * spans.count; }
 };
 
 struct Task {
-  int64_t b, slice, first, end;
+  int64_t b, slice;
+  unsigned first, end;
 
   __device__ Task(const pcops_gather_args& a, const Plan& plan, int64_t number) {
     const int64_t tile = number / plan.spans.count;
     b = tile / plan.slices;
     slice = tile - b * plan.slices;
-    first = (number - tile * plan.spans.count) * plan.spans.length;
-    end = pcops_min(first + plan.spans.length, a.columns);
+    first = static_cast<unsigned>((number - tile * plan.spans.count) * plan.spans.length);
+    end = static_cast<unsigned>(pcops_min(first + plan.spans.length, a.columns));
   }
 };
 
@@ -70,63 +72,65 @@ struct Tile {
   }
 };
 
-// The checked indices from `entry` on, with -1 from `end` on.
-__device__ __forceinline__ void read_indices(int (&at)[kInFlight], const pcops_gather_args& a,
-                                             int64_t entry, int64_t end, pcops_fault_flag fault) {
-  int64_t raw[kInFlight];
-#pragma unroll
-  for (int j = 0; j < kInFlight; j++)
-    raw[j] = entry + j < end ? pcops_index_at(a.idx, entry + j) : -1;
-#pragma unroll
-  for (int j = 0; j < kInFlight; j++)
-    at[j] = static_cast<int>(pcops_checked_index(raw[j], a.points, fault));
-}
+// Up to kInFlight neighbours of one column, on their way from memory.
+template <typename R, bool kWeighted>
+struct Neighbors {
+  LoadedIndex idx[kInFlight];
+  R weights[kInFlight] = {};
 
+  __device__ __forceinline__ Neighbors(const pcops_gather_args& a, int64_t entry, int count) {
+#pragma unroll
+    for (int j = 0; j < kInFlight; j++) {
+      if (j >= count) break;
+      idx[j].load(a.idx, entry + j);
+      if (kWeighted) weights[j] = __ldg(static_cast<const R*>(a.weight) + entry + j);
+    }
+  }
+};
+
+// A column's first neighbours are loaded while the column before it is summed.
 template <typename T, bool kStaged>
 __global__ void __launch_bounds__(kMaxThreads)
-    blend_columns(const pcops_gather_args a, const Plan plan, const pcops_fault_flag fault,
-                  int cs) {
+    blend_columns(const pcops_gather_args a, const Plan plan, const pcops_fault_flag fault) {
   using R = Real<T>;
-  const int64_t tasks = a.batch * plan.slices * plan.spans.count;
-  for (int64_t number = blockIdx.x; number < tasks; number += gridDim.x) {
+  const auto k = static_cast<int>(a.neighbors);
+  bool bad = false;
+  for (int64_t number = blockIdx.x; number < plan.tasks(a); number += gridDim.x) {
     const Task task(a, plan, number);
     const Tile<T, kStaged> tile(a, plan, task.b, task.slice * plan.width);
-    for (int64_t m = task.first + threadIdx.x; m < task.end; m += blockDim.x) {
+    unsigned m = task.first + threadIdx.x;
+    int64_t entry = (task.b * a.columns + m) * k;
+    const int64_t step = int64_t{blockDim.x} * k;
+    Neighbors<R, true> next(a, entry, m < task.end ? k : 0);
+    for (; m < task.end; m += blockDim.x, entry += step) {
+      Neighbors<R, true> now = next;
+      next = {a, entry + step, m + blockDim.x < task.end ? k : 0};
       R sums[kPlanes * kPack<T>] = {};
-      const int64_t end = (task.b * a.columns + m + 1) * a.neighbors;
 #pragma unroll 1
-      for (int64_t entry = end - a.neighbors; entry < end; entry += kInFlight) {
-        R weights[kInFlight];
+      for (int left = k;;) {
 #pragma unroll
         for (int j = 0; j < kInFlight; j++) {
-          weights[j] = entry + j < end ? __ldg(static_cast<const R*>(a.weight) + entry + j) : 0;
-        }
-        int at[kInFlight];
-        read_indices(at, a, entry, end, fault);
-#pragma unroll
-        for (int j = 0; j < kInFlight; j++) {
+          const int at = now.idx[j].checked(a.idx, tile.points, bad);
 #pragma unroll
           for (int plane = 0; plane < kPlanes; plane++) {
-            if (at[j] < 0 || !tile.has(plane)) continue;
-            const Pack<T> values = tile.at(plane, at[j]);
+            if (at < 0 || !tile.has(plane)) continue;
+            const Pack<T> values = tile.at(plane, at);
             R* sum = sums + plane * kPack<T>;
 #pragma unroll
-            for (int c = 0; c < kPack<T>; c++) sum[c] = fma(weights[j], R(values.at[c]), sum[c]);
+            for (int c = 0; c < kPack<T>; c++) sum[c] = fma(now.weights[j], R(values.at[c]), sum[c]);
           }
         }
+        if ((left -= kInFlight) <= 0) break;
+        now = {a, entry + k - left, left};
       }
       T* out = static_cast<T*>(a.out) + tile.row * a.columns + m;
 #pragma unroll
-      for (int c = 0; c < kPlanes * kPack<T>; c++) {
-        if (c < tile.channels) {
-          if (cs)
-            __stcs(out + c * a.columns, T(sums[c]));
-          else
-            out[c * a.columns] = T(sums[c]);
-        }
+      for (int c = 0; c < kPlanes * kPack<T>; c++, out += a.columns) {
+        if (c < tile.channels) store_streaming(out, T(sums[c]));
       }
     }
   }
+  if (bad) pcops_report(fault, PCOPS_FAULT_INDEX);
 }
 
 // Sums over one slice of the channels into `partial`, which is (slices, batch, columns, neighbors).
@@ -135,40 +139,41 @@ __global__ void __launch_bounds__(kMaxThreads)
     multiply_columns(const pcops_gather_args a, const Plan plan, const pcops_fault_flag fault,
                      Real<T>* partial) {
   using R = Real<T>;
-  const int64_t tasks = a.batch * plan.slices * plan.spans.count;
-  for (int64_t number = blockIdx.x; number < tasks; number += gridDim.x) {
+  bool bad = false;
+  for (int64_t number = blockIdx.x; number < plan.tasks(a); number += gridDim.x) {
     const Task task(a, plan, number);
     R* out = partial + task.slice * a.batch * a.columns * a.neighbors;
     const int64_t opening = task.slice * plan.width;
     for (int64_t channel = opening; channel < a.channels; channel += plan.slices * plan.width) {
       const Tile<T, kStaged> tile(a, plan, task.b, channel);
-      for (int64_t m = task.first + threadIdx.x; m < task.end; m += blockDim.x) {
+      for (unsigned m = task.first + threadIdx.x; m < task.end; m += blockDim.x) {
         const auto grad = read_column<kPlanes * kPack<T>>(
             static_cast<const T*>(a.grad) + tile.row * a.columns + m, a.columns, tile.channels);
-        const int64_t end = (task.b * a.columns + m + 1) * a.neighbors;
+        int64_t entry = (task.b * a.columns + m) * a.neighbors;
 #pragma unroll 1
-        for (int64_t entry = end - a.neighbors; entry < end; entry += kInFlight) {
-          int at[kInFlight];
-          read_indices(at, a, entry, end, fault);
+        for (auto left = static_cast<int>(a.neighbors); left > 0; left -= kInFlight) {
+          const Neighbors<R, false> now(a, entry, left);
 #pragma unroll
-          for (int j = 0; j < kInFlight; j++) {
-            if (entry + j >= end) break;
+          for (int j = 0; j < kInFlight; j++, entry++) {
+            if (j >= left) break;
+            const int at = now.idx[j].checked(a.idx, tile.points, bad);
             R sum = 0;
 #pragma unroll
             for (int plane = 0; plane < kPlanes; plane++) {
-              if (at[j] < 0 || !tile.has(plane)) continue;
-              const Pack<T> values = tile.at(plane, at[j]);
+              if (at < 0 || !tile.has(plane)) continue;
+              const Pack<T> values = tile.at(plane, at);
 #pragma unroll
               for (int c = 0; c < kPack<T>; c++) {
                 sum = fma(R(grad.at[plane * kPack<T> + c]), R(values.at[c]), sum);
               }
             }
-            out[entry + j] = channel == opening ? sum : out[entry + j] + sum;
+            out[entry] = channel == opening ? sum : out[entry] + sum;
           }
         }
       }
     }
   }
+  if (bad) pcops_report(fault, PCOPS_FAULT_INDEX);
 }
 
 template <typename R>
@@ -195,10 +200,7 @@ Plan make_plan(const pcops_context* ctx, const pcops_gather_args& a, bool few_sl
   const int planes = knob("I_PLANES", both ? kPlanes : 1);
   plan.width = planes * pack;
   shape->shared_bytes = plan.staged ? planes * plane_bytes : 0;
-  const int threads =
-      knob("I_THREADS", shape->shared_bytes <= 16 * 1024                        ? 256
-                        : 2 * shape->shared_bytes + 1024 <= device.shared_bytes ? 512
-                                                                                : kMaxThreads);
+  const int threads = knob("I_THREADS", threads_for(device, shape->shared_bytes));
   const int64_t resident = resident_blocks(device, threads, shape->shared_bytes);
   plan.slices = pcops_ceil_div(a.channels, plan.width);
   if (few_slices)
@@ -206,7 +208,7 @@ Plan make_plan(const pcops_context* ctx, const pcops_gather_args& a, bool few_sl
   plan.spans = plan.staged ? cut_columns(a.columns, a.batch * plan.slices, resident,
                                          a.points / pcops_max(a.neighbors, 1))
                            : Spans{pcops_ceil_div(a.columns, threads), threads};
-  shape->grid = blocks_for(a.batch * plan.slices * plan.spans.count, 1);
+  shape->grid = blocks_for(plan.tasks(a), 1);
   shape->block = threads;
   return plan;
 }
@@ -235,7 +237,7 @@ pcops_status interpolate(pcops_context* ctx, const pcops_gather_args& a) {
     Shape shape{};
     const Plan plan = make_plan(ctx, a, false, &shape);
     return launch(ctx, plan.staged ? blend_columns<T, true> : blend_columns<T, false>, shape, a,
-                  plan, ctx->fault, knob("I_CS", 0));
+                  plan, ctx->fault);
   });
 }
 

@@ -10,12 +10,9 @@
 
 namespace pcops::scatter {
 
-constexpr int kThreads = 512;
-constexpr int kRun = 4;  // consecutive terms of one thread
 constexpr int kTileBits = 11;
 constexpr int kTile = 1 << kTileBits;
 constexpr int kMaxWindow = 4096;
-static_assert(kTile == kThreads * kRun);
 
 template <typename T>
 constexpr int kChannels = 16 / sizeof(Real<T>);
@@ -48,6 +45,51 @@ struct alignas(16) Sum {
   }
 };
 
+__device__ inline bool within(int key, int length) {
+  return static_cast<unsigned>(key) < static_cast<unsigned>(length);
+}
+
+// Each thread holds kRun terms of a tile, whose keys ascend through the block. Afterwards the last
+// term of each run holds the run's sum, and the others have the key -1. Only runs with keys in
+// [0, length) are summed in full. Has one barrier, and needs another before it is called again.
+template <typename Term, int kRun>
+__device__ __forceinline__ void sum_runs(int (&keys)[kRun], Term (&terms)[kRun], int length) {
+  constexpr int kWarps = kTile / kRun / 32;
+  __shared__ Term tails[kWarps];
+  __shared__ int first_keys[kWarps], last_keys[kWarps];
+  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, first = keys[0], last = keys[kRun - 1];
+#pragma unroll
+  for (int i = 1; i < kRun; i++) {
+    if (keys[i] == keys[i - 1]) terms[i] += terms[i - 1];
+  }
+
+  // `tail` becomes the sum of this warp's terms with the key `last`, up to this thread.
+  Term tail = terms[kRun - 1];
+#pragma unroll 1
+  for (int step = 1; step < 32; step *= 2) {
+    const bool joined = __shfl_up_sync(kFullWarp, last, step) == last && lane >= step && within(last, length);
+    if (!__any_sync(kFullWarp, joined)) break;
+    const Term below = tail.from_below(step);
+    if (joined) tail += below;
+  }
+  if (lane == 0) first_keys[warp] = first;
+  if (lane == 31) last_keys[warp] = last, tails[warp] = tail;
+  Term carry = tail.from_below(1);
+  if (__shfl_up_sync(kFullWarp, last, 1) != first || lane == 0) carry = {};
+  int next = __shfl_down_sync(kFullWarp, first, 1);
+  __syncthreads();
+
+  if (lane == 31) next = warp + 1 < kWarps ? first_keys[warp + 1] : -1;
+  if (within(first, length) && first != next) {
+    for (int w = warp - 1; w >= 0 && last_keys[w] == first; w--) carry += tails[w];
+  }
+#pragma unroll
+  for (int i = 0; i < kRun; i++) {
+    if (keys[i] == first) terms[i] += carry;
+    if (keys[i] == (i + 1 < kRun ? keys[(i + 1) % kRun] : next)) keys[i] = -1;
+  }
+}
+
 // How the output is shared out: block by block, windows fastest, then packs of channels.
 struct Windows {
   int length;
@@ -61,10 +103,10 @@ inline Windows cut_points(const pcops_gather_args& a, int64_t length) {
   return {static_cast<int>(length), pcops_ceil_div(a.points, length), packs};
 }
 
-// All threads of a block call each method together, with a barrier before `add` and `store`.
-template <typename T, int kRun = 4>
+// All threads of a block call `open`, `add` and `store` together, with a barrier between each two.
+// A thread stores the sums that it opened, so the next `open` needs none.
+template <typename T, int kThreads>
 struct Window {
-  static constexpr int kThreads = kTile / kRun;
   using Term = Sum<Real<T>>;
   int64_t b, row;
   int first, length, channels;
@@ -85,57 +127,23 @@ struct Window {
   }
 
   __device__ void open(const pcops_gather_args& a) const {
-    const T* out = static_cast<const T*>(a.out) + row * a.points + first;
     if (!a.accumulate) {
       for (int n = threadIdx.x; n < length; n += kThreads) sums()[n] = {};
       return;
     }
+    const T* out = static_cast<const T*>(a.out) + row * a.points + first;
 #pragma unroll 2
     for (int n = threadIdx.x; n < length; n += kThreads) {
       sums()[n] = Term::of(read_column<kChannels<T>>(out + n, a.points, channels));
     }
   }
 
-  __device__ bool holds(int key) const {
-    return static_cast<unsigned>(key) < static_cast<unsigned>(length);
-  }
-
-  // `keys` count from the window's start and ascend through the block. Those outside are dropped.
-  __device__ __forceinline__ void add(const int (&keys)[kRun], Term (&terms)[kRun]) const {
-    constexpr int kWarps = kThreads / 32;
-    __shared__ Term tails[kWarps];
-    __shared__ int first_keys[kWarps], last_keys[kWarps];
-    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, last = keys[kRun - 1];
-#pragma unroll
-    for (int i = 1; i < kRun; i++) {
-      if (keys[i] == keys[i - 1]) terms[i] += terms[i - 1];
-    }
-
-    // `tail` becomes the sum of this warp's terms with the key `last`, up to this thread.
-    Term tail = terms[kRun - 1];
-#pragma unroll 1
-    for (int step = 1; step < 32; step *= 2) {
-      const bool joined =
-          __shfl_up_sync(kFullWarp, last, step) == last && lane >= step && holds(last);
-      if (!__any_sync(kFullWarp, joined)) break;
-      const Term below = tail.from_below(step);
-      if (joined) tail += below;
-    }
-    if (lane == 0) first_keys[warp] = keys[0];
-    if (lane == 31) last_keys[warp] = last, tails[warp] = tail;
-    Term carry = tail.from_below(1);
-    if (__shfl_up_sync(kFullWarp, last, 1) != keys[0] || lane == 0) carry = {};
-    int next = __shfl_down_sync(kFullWarp, keys[0], 1);
-    __syncthreads();
-
-    if (lane == 31) next = warp + 1 < kWarps ? first_keys[warp + 1] : -1;
-    if (holds(keys[0]) && keys[0] != next) {
-      for (int w = warp - 1; w >= 0 && last_keys[w] == keys[0]; w--) carry += tails[w];
-    }
+  // Takes what sum_runs left, with keys that count from the window's start.
+  template <int kRun>
+  __device__ __forceinline__ void add(const int (&keys)[kRun], const Term (&terms)[kRun]) const {
 #pragma unroll
     for (int i = 0; i < kRun; i++) {
-      if (keys[i] == (i + 1 < kRun ? keys[(i + 1) % kRun] : next) || !holds(keys[i])) continue;
-      if (keys[i] == keys[0]) terms[i] += carry;
+      if (!within(keys[i], length)) continue;
       Term sum = sums()[keys[i]];
       sum += terms[i];
       sums()[keys[i]] = sum;
@@ -149,15 +157,16 @@ struct Window {
       const Term sum = sums()[n];
 #pragma unroll
       for (int c = 0; c < kChannels<T>; c++) {
-        if (c < channels) out[c * a.points + n] = T(sum.at[c]);
+        if (c < channels) store_streaming(out + c * a.points + n, T(sum.at[c]));
       }
     }
   }
 };
 
 // Sorts each tile of indices by itself and stages the gradient tile by tile. Every window reads all
-// of its cloud's tiles, so this suits small clouds and short index lists.
-bool fits_tiles(const pcops_gather_args& a);
+// of its cloud's tiles, so this suits small clouds and short index lists. `tile_steps` is the
+// number of tiles that a multiprocessor's blocks then take in turn, or -1 for sizes beyond it.
+int64_t tile_steps(const DeviceInfo& device, const pcops_gather_args& a);
 pcops_status by_tiles(pcops_context* ctx, const pcops_gather_args& a);
 
 // Sorts all indices together, and reads the gradient where it lies. Serves any size.

@@ -4,6 +4,8 @@
 namespace pcops::scatter {
 namespace {
 
+constexpr int kRun = 4, kThreads = kTile / kRun;
+
 // The entries of some clouds. A key is `cloud * points + destination`, or past all those if none.
 struct Sorted {
   int64_t first_cloud, clouds;
@@ -44,7 +46,7 @@ __global__ void __launch_bounds__(kThreads, 2)
   const auto k = static_cast<uint32_t>(a.neighbors);
   const auto* weights = static_cast<const Real<T>*>(a.weight);
   for (int64_t block = blockIdx.x; block < windows.blocks(list.clouds); block += gridDim.x) {
-    const Window<T> window(a, windows, windows.blocks(list.first_cloud) + block);
+    const Window<T, kThreads> window(a, windows, windows.blocks(list.first_cloud) + block);
     const auto origin =
         static_cast<uint32_t>((window.b - list.first_cloud) * a.points + window.first);
     const T* grad = static_cast<const T*>(a.grad) + window.row * a.columns;
@@ -55,17 +57,28 @@ __global__ void __launch_bounds__(kThreads, 2)
     window.open(a);
     __syncthreads();
     const int end = bounds[1];
+    // Loaded a tile ahead, since a much-used index gives one block many tiles in a row.
+    uint32_t next_keys[kRun], next_entries[kRun];
+    const auto load = [&](int64_t tile) {
+#pragma unroll
+      for (int i = 0; i < kRun; i++) {
+        const int64_t place = tile + threadIdx.x * kRun + i;
+        next_keys[i] = place < end ? list.keys[place] : origin + window.length;
+        next_entries[i] = place < end ? list.entries[place] : 0;
+      }
+    };
+    load(bounds[0]);
     for (int64_t tile = bounds[0]; tile < end; tile += kTile) {
       int keys[kRun];
       uint32_t entries[kRun];
 #pragma unroll
       for (int i = 0; i < kRun; i++) {
-        const int64_t place = tile + threadIdx.x * kRun + i;
-        keys[i] = place < end ? static_cast<int>(list.keys[place] - origin) : window.length;
-        entries[i] = place < end ? list.entries[place] : 0;
+        keys[i] = static_cast<int>(next_keys[i] - origin);
+        entries[i] = next_entries[i];
       }
+      load(tile + kTile);
       Term terms[kRun] = {};
-      if (window.holds(keys[0])) {
+      if (keys[0] < window.length) {
 #pragma unroll
         for (int i = 0; i < kRun; i++) {
           terms[i] = Term::of(
@@ -76,6 +89,7 @@ __global__ void __launch_bounds__(kThreads, 2)
           if (weights != nullptr) terms[i] *= weights[window.b * a.columns * k + entries[i]];
         }
       }
+      sum_runs(keys, terms, window.length);
       window.add(keys, terms);
       __syncthreads();
     }
