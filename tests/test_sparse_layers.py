@@ -203,6 +203,10 @@ def test_wrong_features_are_refused(layer):
     with pytest.raises(ValueError, match="x must have 3 channels, got 4"):
         layer(cloud(channels=4, dtype=torch.float32))
     x = cloud(dtype=torch.float32)
+    with pytest.raises(TypeError, match="feats must be"):
+        layer(x.to(torch.int32))
+    with pytest.raises(ValueError, match="must be on"):
+        copy.deepcopy(layer).to("meta")(x)
     x.feats = x.feats[1:]
     with pytest.raises(ValueError, match="feats must have"):
         layer(x)

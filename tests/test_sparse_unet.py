@@ -172,13 +172,15 @@ def test_compiles_whole_and_trains(device):
 
 
 @pytest.mark.slow
-def test_fused_is_exported_saved_and_loaded(device):
+def test_fused_is_exported_for_any_cloud_saved_and_loaded(device):
     fused = nn.fuse_for_inference(network(device))
-    x = SparseResUNet42.build_maps(cloud(300, device))
+    *examples, other = (SparseResUNet42.build_maps(cloud(n, device)) for n in (300, 6, 700))
+    shapes = torch.export.AdditionalInputs()
+    for x in examples:
+        shapes.add((x,))
     file = io.BytesIO()
-    torch.export.save(torch.export.export(fused, (x,)), file)
+    torch.export.save(torch.export.export(fused, (examples[0],), dynamic_shapes=shapes), file)
     file.seek(0)
-    other = x.with_feats(torch.randn_like(x.feats))
     assert_equal(torch.export.load(file).module()(other).feats, fused(other).feats)
 
 

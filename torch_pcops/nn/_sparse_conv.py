@@ -43,6 +43,10 @@ class WindowLayer(Module):
 def _pointwise(x: SparseTensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """A kernel of one voxel needs no map."""
     feats, weight = autocast_operands(x._checked(x.feats), weight)
+    if not feats.is_floating_point():
+        raise TypeError(f"feats must be of a floating type, got {feats.dtype}")
+    if weight.device != feats.device:
+        raise ValueError(f"weight must be on {feats.device} like feats, got {weight.device}")
     matrix = weight.squeeze(0)
     return torch.mm(feats, matrix) if bias is None else torch.addmm(bias, feats, matrix)
 
