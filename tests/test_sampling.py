@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from tests.compat.references import tie_order
 from tests.support import REALS, assert_equal, golden, raises_fault
 from torch_pcops import FurthestPointSampleFunction, furthest_point_sample
 from torch_pcops._sampling import _furthest_point_sample_with_dist
@@ -269,9 +270,10 @@ def test_sampling_by_a_matrix(backend, dtype, n):
     dist = torch.randint(-3, 400, (2, n, n)).to(dtype)
     dist[:, ::3, 1::4] = NAN
     nearest, expected = torch.full((2, n), INF, dtype=dtype), [torch.zeros(2, dtype=torch.int64)]
+    order = tie_order(dist.shape[1], 1024)
     for _ in range(49):
         nearest = nearest.fmin(dist[[0, 1], expected[-1]])
-        expected.append(nearest.argmax(1))
+        expected.append(order[nearest[:, order].argmax(1)])
     samples = _furthest_point_sample_with_dist(dist.to(backend), 50)
     assert_same_samples(samples, torch.stack(expected, 1))
     empty = _furthest_point_sample_with_dist(dist[:, :0, :0].to(backend), 2)

@@ -1,4 +1,5 @@
 // Variants: f32 f64
+#include "common/legacy.h"
 #include "cpu/parallel.h"
 #include "cpu/simd.h"
 #include "pcops/sampling.h"
@@ -10,9 +11,13 @@ typedef struct {
 
 static int64_t lower_and_pick(real* restrict nearest, const real* restrict row, int64_t n) {
   for (int64_t i = 0; i < n; i++) nearest[i] = row[i] < nearest[i] ? row[i] : nearest[i];
-  int64_t best = 0;
-  for (int64_t i = 1; i < n; i++) {
-    if (nearest[i] > nearest[best]) best = i;
+  const legacy_order order = legacy_order_of(n, LEGACY_MOST_THREADS);
+  uint32_t best = 0;
+  for (uint32_t i = 1; i < n; i++) {
+    if (nearest[i] < nearest[best]) continue;
+    if (nearest[i] > nearest[best] || legacy_tie_key(order, i) < legacy_tie_key(order, best)) {
+      best = i;
+    }
   }
   return best;
 }

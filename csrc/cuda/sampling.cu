@@ -1,4 +1,5 @@
 // The choice of kernel, and the kernels that take one sample at a time, a block to a cloud.
+#include "common/legacy.h"
 #include "cuda/sampling.cuh"
 
 namespace pcops::sampling {
@@ -127,9 +128,12 @@ __device__ Bits<T> ordered_bits(T x) {
 template <typename T>
 __global__ void __launch_bounds__(kThreads)
     sample_rows(const pcops_furthest_row_sample_args a, T* distances) {
+  static_assert(kThreads == LEGACY_MOST_THREADS);
   __shared__ Key<T> tops[2][kThreads / 32];
   const int64_t b = blockIdx.x;
   T* nearest = distances + b * a.n;
+  const legacy_order ties = legacy_order_of(a.n, LEGACY_MOST_THREADS);
+  const uint32_t first_tie = legacy_tie_key(ties, threadIdx.x);
   int sample = a.n > 0 ? 0 : -1;
   for (int64_t count = 0; count < a.samples; count++) {
     if (threadIdx.x == 0) a.out[b * a.samples + count] = sample;
@@ -137,10 +141,13 @@ __global__ void __launch_bounds__(kThreads)
     for (int i = threadIdx.x; i < a.n; i += blockDim.x) {
       const T entry = static_cast<const T*>(a.dist)[(b * a.n + sample) * a.n + i];
       nearest[i] = fmin(count > 0 ? nearest[i] : T{INFINITY}, entry);
-      const Key<T> key = Key<T>{ordered_bits(nearest[i])} << 32 | order_of(i);
+      // A thread has several points only if the block is as wide as the old reduction.
+      const int tie = static_cast<int>(first_tie + (i - threadIdx.x) / LEGACY_MOST_THREADS);
+      const Key<T> key = Key<T>{ordered_bits(nearest[i])} << 32 | order_of(tie);
       if (key > best) best = key;
     }
-    sample = index_of(block_max(best, tops[count % 2]));
+    const int tie = index_of(block_max(best, tops[count % 2]));
+    if (a.n > 0) sample = static_cast<int>(legacy_point_of_key(ties, tie));
   }
 }
 

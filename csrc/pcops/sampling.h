@@ -27,7 +27,8 @@ PCOPS_API pcops_status pcops_furthest_point_sample(pcops_context* ctx,
                                                    const pcops_furthest_point_sample_args* args);
 
 // Sampling under any dissimilarity. The first sample is 0; each later one has the largest minimum
-// over the rows of the samples so far, the lowest index among equals. NaN entries are ignored.
+// over the rows of the samples so far, with ties in the order of pcops/legacy.h for 1024 threads.
+// NaN entries are ignored.
 // Nothing is excluded, so indices repeat once every minimum has fallen to the diagonal's value.
 // With no points, every sample is -1.
 typedef struct {

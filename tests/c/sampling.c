@@ -56,7 +56,7 @@ static void test_matrix(pcops_context* ctx) {
   int64_t* out = ARRAY(int64_t, 4);
   const pcops_furthest_row_sample_args args = {1, N, 4, PCOPS_F64, dist, out};
   CHECK(pcops_furthest_row_sample(ctx, &args) == PCOPS_OK);
-  CHECK(out[0] == 0 && out[1] == 12 && out[2] == 6 && out[3] == 3);
+  CHECK(out[0] == 0 && out[1] == 12 && out[2] == 6 && out[3] == 9);
 }
 
 void test_sampling(pcops_context* ctx) {

@@ -1,0 +1,128 @@
+#ifndef PCOPS_COMMON_LEGACY_H
+#define PCOPS_COMMON_LEGACY_H
+
+#include "common/distance.h"
+#include "pcops/legacy.h"
+
+// The old reduction has 2^bits threads. Each holds `each` points, and the first `extra` one more.
+typedef struct {
+  int bits;
+  uint32_t each, extra;
+} legacy_order;
+
+enum { LEGACY_MOST_THREADS = 1024 };
+
+PCOPS_INLINE legacy_order legacy_order_of(int64_t n, int threads) {
+  int bits = 0;
+  while ((2 << bits) <= pcops_min(n, threads)) bits++;
+  const legacy_order order = {bits, (uint32_t)(n >> bits), (uint32_t)(n % (1 << bits))};
+  return order;
+}
+
+// A number below 2^31 that sorts points as their ranks do, and the point that has it.
+PCOPS_INLINE uint32_t legacy_tie_key(legacy_order order, uint32_t point) {
+  uint32_t key = point >> order.bits;
+  for (int bit = 0; bit < order.bits; bit++) key |= (point >> bit & 1) << (30 - bit);
+  return key;
+}
+
+PCOPS_INLINE uint32_t legacy_point_of_key(legacy_order order, uint32_t key) {
+  uint32_t point = key << order.bits & INT32_MAX;
+  for (int bit = 0; bit < order.bits; bit++) point |= (key >> (30 - bit) & 1) << bit;
+  return point;
+}
+
+// The point of a given rank. Each step halves the threads by their next lowest bit, even first.
+PCOPS_INLINE int64_t legacy_point_of_rank(legacy_order order, uint32_t rank) {
+  uint32_t thread = 0;
+  for (int bit = 0; bit < order.bits; bit++) {
+    const uint32_t longer = (order.extra + (2U << bit) - 1 - thread) >> (bit + 1);
+    const uint32_t even = (order.each << (order.bits - bit - 1)) + longer;
+    thread |= (uint32_t)(rank >= even) << bit;
+    rank -= rank >= even ? even : 0;
+  }
+  return ((int64_t)rank << order.bits) + thread;
+}
+
+PCOPS_INLINE bool legacy_near_origin(double squared_norm) { return squared_norm <= 1e-3; }
+
+PCOPS_INLINE void legacy_pad_at(const pcops_legacy_pad_args* a, int64_t at, int64_t first) {
+  const int64_t index = a->in[at] >= 0 || a->padding == PCOPS_PAD_ZERO ? a->in[at] : first;
+  if (index >= 0 || a->padding != PCOPS_PAD_FIRST_OR_KEEP) {
+    a->out[at] = (int32_t)pcops_max(index, 0);
+  }
+}
+
+PCOPS_INLINE int64_t legacy_hash_at(const pcops_legacy_hash_args* a, int64_t offset, int64_t i) {
+  uint64_t hash = 0xcbf29ce484222325U;
+  for (int column = 0; column < 4; column++) {
+    uint32_t word = (uint32_t)a->coords[i * 4 + column];
+    if (a->offsets && column < 3) word += (uint32_t)a->offsets[offset * 3 + column];
+    hash = (hash ^ word) * 0x100000001b3U;
+  }
+  return (int64_t)((hash >> 60) ^ (hash << 4 >> 4));
+}
+
+// An open-addressed table of positions in `keys`, -1 where empty, and at most a quarter full.
+typedef struct {
+  int32_t* slots;
+  int bits;
+} legacy_table;
+
+PCOPS_INLINE int legacy_table_bits(int64_t keys) {
+  int bits = 2;
+  while (((int64_t)1 << bits) < 4 * keys) bits++;
+  return bits;
+}
+
+PCOPS_INLINE uint64_t legacy_home(legacy_table table, int64_t key) {
+  const uint64_t mixed = (uint64_t)key * 0x9e3779b97f4a7c15U;
+  return ((mixed ^ mixed >> 32) * 0xd6e8feb86659fd93U) >> (64 - table.bits);
+}
+
+PCOPS_INLINE uint64_t legacy_next(legacy_table table, uint64_t slot) {
+  return (slot + 1) & (((uint64_t)1 << table.bits) - 1);
+}
+
+// The slot that holds `key`, or the empty one where it belongs.
+PCOPS_INLINE int32_t* legacy_probe(legacy_table table, const int64_t* keys, int64_t key) {
+  uint64_t slot = legacy_home(table, key);
+  while (table.slots[slot] >= 0 && keys[table.slots[slot]] != key) slot = legacy_next(table, slot);
+  return table.slots + slot;
+}
+
+PCOPS_INLINE void legacy_find_at(const pcops_legacy_find_args* a, legacy_table table, int64_t i) {
+  const int32_t found = *legacy_probe(table, a->keys, a->queries[i]);
+  if (!a->values) {
+    a->out[i] = found;
+  } else {
+    a->out[i] = found < 0 ? 0 : (int64_t)((uint64_t)a->values[found] + 1);
+  }
+}
+
+PCOPS_INLINE int64_t legacy_bin(const pcops_legacy_bins_args* a, int64_t i,
+                                pcops_fault_flag fault) {
+  return pcops_checked_index(pcops_max(pcops_index_at(a->idx, i), -1), a->bins, fault);
+}
+
+PCOPS_INLINE void legacy_share_at(const pcops_legacy_bins_args* a, int64_t i,
+                                  pcops_fault_flag fault) {
+  const int64_t bin = legacy_bin(a, i, fault);
+  const int32_t count = bin < 0 ? 0 : a->counts[bin];
+  if (a->dtype == PCOPS_F64) {
+    ((double*)a->shares)[i] = count ? 1.0 / count : 0;
+  } else {
+    ((float*)a->shares)[i] = count ? 1.0F / (float)count : 0;
+  }
+}
+
+PCOPS_INLINE void legacy_pair_at(const pcops_legacy_pairs_args* a, int64_t p,
+                                 pcops_fault_flag fault) {
+  const int32_t offset = a->offsets[p], row = a->rows[p];
+  const bool inside = offset >= 0 && offset < a->k && row >= 0 && row < a->n;
+  if (!inside) pcops_report(fault, PCOPS_FAULT_INDEX);
+  a->out[2 * p] = inside ? a->table[offset * a->n + row] : -1;
+  a->out[2 * p + 1] = inside ? row : -1;
+}
+
+#endif
