@@ -1,0 +1,195 @@
+"""The functions that fill their caller's buffers, shared by mmdetection3d and OpenPCDet.
+
+Each takes its sizes first, and they must be those of the tensors. Buffers must be contiguous;
+inputs need not be. The gradient functions add to their buffer. Those that returned 1 still do.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import _get_deterministic_algorithms as _deterministic
+
+from torch_pcops import _gather
+from torch_pcops._neighbors import knn
+from torch_pcops.compat import _points
+
+# What the old k-nearest-neighbour kernel reports for a missing neighbour.
+_NO_NEIGHBOR = 1e10
+_ACCUMULATE = True
+
+
+def _sized(name: str, value: Any, dims: str, *sizes: int) -> Tensor:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{name} must be a tensor, got {type(value).__name__}")
+    if value.shape != sizes:
+        raise ValueError(f"{name} must have shape ({dims}) = {sizes}, got {tuple(value.shape)}")
+    if value.layout is not torch.strided:
+        raise TypeError(f"{name} must be a dense tensor, got {value.layout}")
+    return value
+
+
+def _input(name: str, value: Any, dims: str, *sizes: int) -> Tensor:
+    return _sized(name, value, dims, *sizes).contiguous()
+
+
+def _copy_target(name: str, buffer: Tensor, source: Tensor) -> Tensor:
+    """`buffer`, checked as a kernel would check it, for a result that PyTorch copies in."""
+    if buffer.dtype != source.dtype:
+        raise TypeError(f"{name} must be {source.dtype}, got {buffer.dtype}")
+    if buffer.device != source.device or not buffer.is_contiguous():
+        raise ValueError(f"{name} must be a contiguous tensor on {source.device}")
+    return buffer.detach() if buffer.requires_grad else buffer
+
+
+def gather_points_wrapper(
+    b: int, c: int, n: int, npoints: int, points: Tensor, idx: Tensor, out: Tensor
+) -> int:
+    _gather._fill_gathered(
+        _input("points", points, "b, c, n", b, c, n),
+        _input("idx", idx, "b, npoints", b, npoints),
+        _sized("out", out, "b, c, npoints", b, c, npoints),
+    )
+    return 1
+
+
+def gather_points_grad_wrapper(
+    b: int, c: int, n: int, npoints: int, grad_out: Tensor, idx: Tensor, grad_points: Tensor
+) -> int:
+    _gather._fill_gather_sums(
+        _input("grad_out", grad_out, "b, c, npoints", b, c, npoints),
+        _input("idx", idx, "b, npoints", b, npoints),
+        _deterministic(),
+        _sized("grad_points", grad_points, "b, c, n", b, c, n),
+        _ACCUMULATE,
+    )
+    return 1
+
+
+def group_points_wrapper(
+    b: int, c: int, n: int, npoints: int, nsample: int, points: Tensor, idx: Tensor, out: Tensor
+) -> int:
+    _gather._fill_grouped(
+        _input("points", points, "b, c, n", b, c, n),
+        _input("idx", idx, "b, npoints, nsample", b, npoints, nsample),
+        _sized("out", out, "b, c, npoints, nsample", b, c, npoints, nsample),
+    )
+    return 1
+
+
+def group_points_grad_wrapper(
+    b: int,
+    c: int,
+    n: int,
+    npoints: int,
+    nsample: int,
+    grad_out: Tensor,
+    idx: Tensor,
+    grad_points: Tensor,
+) -> int:
+    _gather._fill_group_sums(
+        _input("grad_out", grad_out, "b, c, npoints, nsample", b, c, npoints, nsample),
+        _input("idx", idx, "b, npoints, nsample", b, npoints, nsample),
+        _deterministic(),
+        _sized("grad_points", grad_points, "b, c, n", b, c, n),
+        _ACCUMULATE,
+    )
+    return 1
+
+
+def three_interpolate_wrapper(
+    b: int, c: int, m: int, n: int, points: Tensor, idx: Tensor, weight: Tensor, out: Tensor
+) -> None:
+    _gather._fill_interpolated(
+        _input("points", points, "b, c, m", b, c, m),
+        _input("idx", idx, "b, n, 3", b, n, 3),
+        _gather._weights_for(points, weight),
+        _sized("out", out, "b, c, n", b, c, n),
+    )
+
+
+def three_interpolate_grad_wrapper(
+    b: int,
+    c: int,
+    n: int,
+    m: int,
+    grad_out: Tensor,
+    idx: Tensor,
+    weight: Tensor,
+    grad_points: Tensor,
+) -> None:
+    _gather._fill_weighted_sums(
+        _input("grad_out", grad_out, "b, c, n", b, c, n),
+        _input("idx", idx, "b, n, 3", b, n, 3),
+        _gather._weights_for(grad_out, weight),
+        _deterministic(),
+        _sized("grad_points", grad_points, "b, c, m", b, c, m),
+        _ACCUMULATE,
+    )
+
+
+def furthest_point_sampling_wrapper(
+    b: int, n: int, m: int, points: Tensor, temp: Tensor, idx: Tensor
+) -> int:
+    """`temp` was the old kernel's scratch, and is neither read nor written."""
+    _sized("points", points, "b, n, 3", b, n, 3)
+    _sized("temp", temp, "b, n", b, n)
+    _points.sample_into(_sized("idx", idx, "b, m", b, m), points, m, _points.MMCV_THREADS, False)
+    return 1
+
+
+def furthest_point_sampling_with_dist_wrapper(
+    b: int, n: int, m: int, points: Tensor, temp: Tensor, idx: Tensor
+) -> int:
+    """`points` is a matrix of distances. `temp` is neither read nor written."""
+    _sized("temp", temp, "b, n", b, n)
+    _sized("idx", idx, "b, m", b, m)
+    samples = _points.sample_by_matrix(_sized("points", points, "b, n, n", b, n, n), m)
+    _copy_target("idx", idx, samples).copy_(samples)
+    return 1
+
+
+def fill_balls(
+    sizes: tuple[int, int, int, int],
+    radii: tuple[float, float],
+    coincident: bool,
+    new_xyz: Tensor,
+    xyz: Tensor,
+    idx: Tensor,
+) -> int:
+    """Pads each ball with its first point, and leaves the row of an empty ball as it is."""
+    b, n, m, nsample = sizes
+    _sized("new_xyz", new_xyz, "b, m, 3", b, m, 3)
+    _sized("xyz", xyz, "b, n, 3", b, n, 3)
+    _sized("idx", idx, "b, m, nsample", b, m, nsample)
+    neighbors = _points.balls(new_xyz, xyz, *radii, nsample, coincident)
+    _points.fill_padded(neighbors, _points.PAD_FIRST_OR_KEEP, idx)
+    return 1
+
+
+def three_nn_wrapper(
+    b: int, n: int, m: int, unknown: Tensor, known: Tensor, dist2: Tensor, idx: Tensor
+) -> None:
+    """A missing neighbour is inf at index 0."""
+    _sized("dist2", dist2, "b, n, 3", b, n, 3)
+    _sized("idx", idx, "b, n, 3", b, n, 3)
+    found, neighbors = _points.three_nearest(
+        _sized("unknown", unknown, "b, n, 3", b, n, 3), _sized("known", known, "b, m, 3", b, m, 3)
+    )
+    dist2 = _copy_target("dist2", dist2, found)
+    _points.fill_padded(neighbors, _points.PAD_ZERO, idx)
+    dist2.copy_(found)
+
+
+def knn_wrapper(
+    b: int, n: int, m: int, nsample: int, xyz: Tensor, new_xyz: Tensor, idx: Tensor, dist2: Tensor
+) -> None:
+    """A missing neighbour is 1e10 at index 0."""
+    _sized("idx", idx, "b, m, nsample", b, m, nsample)
+    _sized("dist2", dist2, "b, m, nsample", b, m, nsample)
+    query = _points.cloud("new_xyz", _sized("new_xyz", new_xyz, "b, m, 3", b, m, 3))
+    points = _points.cloud("xyz", _sized("xyz", xyz, "b, n, 3", b, n, 3))
+    found, neighbors = knn(query, points, nsample)
+    dist2 = _copy_target("dist2", dist2, found)
+    _points.fill_padded(neighbors, _points.PAD_ZERO, idx)
+    torch.nan_to_num(found, posinf=_NO_NEIGHBOR, out=dist2)

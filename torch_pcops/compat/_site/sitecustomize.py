@@ -1,0 +1,34 @@
+"""Installs the old module names in each interpreter that `python -m torch_pcops run` leads to.
+
+PyTorch is not imported here: a script may still want to set its environment variables.
+"""
+
+import importlib.machinery
+import importlib.util
+import os
+import sys
+from pathlib import Path
+
+
+def _execute(spec: importlib.machinery.ModuleSpec | None) -> None:
+    if spec is not None and spec.loader is not None:
+        sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+
+
+def _start() -> None:
+    here = Path(__file__).parent
+    sys.path[:] = [folder for folder in sys.path if Path(folder) != here]
+    if importlib.util.find_spec("torch_pcops") is None:  # run from a checkout
+        sys.path.append(str(here.parents[2]))
+
+    finder = "torch_pcops.compat._finder"
+    _execute(importlib.util.spec_from_file_location(finder, here.with_name("_finder.py")))
+    sys.modules[finder].install(override=os.environ.get("PCOPS_COMPAT_OVERRIDE", "").split())
+
+    # This file hides the environment's own sitecustomize, which must still run.
+    _execute(importlib.machinery.PathFinder.find_spec("sitecustomize"))
+
+
+if __name__ == "sitecustomize":
+    _start()

@@ -1,0 +1,39 @@
+"""The `chamfer` extension of GRNet, PoinTr and Point-MAE."""
+
+from torch import Tensor
+
+from torch_pcops._neighbors import distance_gradients, nearest_neighbor
+from torch_pcops.compat._points import PAD_ZERO, cloud, constant, pad
+
+
+def _nearest(query: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+    dist2, idx = nearest_neighbor(query, points)
+    return dist2 if points.shape[1] else dist2.zero_(), pad(idx[:, None], PAD_ZERO)[:, 0]
+
+
+def forward(xyz1: Tensor, xyz2: Tensor) -> list[Tensor]:
+    """(B, N, 3), (B, M, 3) -> dist1 (B, N), dist2 (B, M), idx1, idx2.
+
+    Each point's squared distance to the other cloud, and the int32 index of its nearest point
+    there. Both are 0 if that cloud is empty.
+    """
+    xyz1, xyz2 = cloud("xyz1", xyz1), cloud("xyz2", xyz2)
+    (dist1, idx1), (dist2, idx2) = _nearest(xyz1, xyz2), _nearest(xyz2, xyz1)
+    return [dist1, dist2, idx1, idx2]
+
+
+def _pulls(side: int, query: Tensor, points: Tensor, idx: Tensor, grad: Tensor) -> tuple:
+    idx, grad = constant(f"idx{side}", idx, "B", "N"), constant(f"grad_dist{side}", grad, "B", "N")
+    if not points.shape[1]:
+        idx = idx.new_full(idx.shape, -1)
+    return distance_gradients(query, points, idx[:, :, None], grad[:, :, None], (True, True))
+
+
+def backward(
+    xyz1: Tensor, xyz2: Tensor, idx1: Tensor, idx2: Tensor, grad_dist1: Tensor, grad_dist2: Tensor
+) -> list[Tensor]:
+    """The gradients of both clouds, from those of :func:`forward`'s distances."""
+    xyz1, xyz2 = cloud("xyz1", xyz1), cloud("xyz2", xyz2)
+    grad1, grad2 = _pulls(1, xyz1, xyz2, idx1, grad_dist1)
+    more2, more1 = _pulls(2, xyz2, xyz1, idx2, grad_dist2)
+    return [grad1.add_(more1), grad2.add_(more2)]

@@ -1,0 +1,7 @@
+"""mmdetection3d 0.x's `interpolate_ext`."""
+
+from torch_pcops.compat._buffers import (
+    three_interpolate_grad_wrapper as three_interpolate_grad_wrapper,
+)
+from torch_pcops.compat._buffers import three_interpolate_wrapper as three_interpolate_wrapper
+from torch_pcops.compat._buffers import three_nn_wrapper as three_nn_wrapper

@@ -1,0 +1,122 @@
+"""The point operators of `mmcv.ops`, in their dense forms. Indices are int32."""
+
+from typing import Any
+
+from torch import Tensor
+
+from torch_pcops import _gather, _neighbors
+from torch_pcops._arguments import integer, tensor
+from torch_pcops.compat import _points
+from torch_pcops.compat._points import IndexFunction, without_gradient
+from torch_pcops.compat.pointnet2_ops import pointnet2_utils
+
+
+def _refuse_stacked(name: str, *counts: Tensor | None) -> None:
+    if any(count is not None for count in counts):
+        raise NotImplementedError(
+            f"{name} has only its dense form here: pad the clouds into a batch, and give their "
+            "lengths to torch_pcops.ball_query"
+        )
+
+
+def furthest_point_sample(points_xyz: Tensor, num_points: int) -> Tensor:
+    """(B, N, 3) -> (B, num_points)."""
+    xyz = _points.cloud("points_xyz", points_xyz)
+    return _points.sample(xyz, num_points, _points.MMCV_THREADS, False)
+
+
+def furthest_point_sample_with_dist(points_dist: Tensor, num_points: int) -> Tensor:
+    """(B, N, N) distances -> (B, num_points)."""
+    return _points.sample_by_matrix(points_dist, num_points)
+
+
+def gather_points(features: Tensor, indices: Tensor) -> Tensor:
+    """(B, C, N), (B, M) -> (B, C, M)."""
+    return _gather.gather_points(features, indices)
+
+
+def grouping_operation(
+    features: Tensor,
+    indices: Tensor,
+    features_batch_cnt: None = None,
+    indices_batch_cnt: None = None,
+) -> Tensor:
+    """(B, C, N), (B, M, S) -> (B, C, M, S)."""
+    _refuse_stacked("grouping_operation", features_batch_cnt, indices_batch_cnt)
+    return _gather.group_points(features, indices)
+
+
+def ball_query(
+    min_radius: float,
+    max_radius: float,
+    sample_num: int,
+    xyz: Tensor,
+    center_xyz: Tensor,
+    xyz_batch_cnt: None = None,
+    center_xyz_batch_cnt: None = None,
+) -> Tensor:
+    """(B, M, sample_num): each ball padded with its first point, or all 0 if it is empty.
+
+    A point at the centre counts even inside `min_radius`.
+    """
+    _refuse_stacked("ball_query", xyz_batch_cnt, center_xyz_batch_cnt)
+    neighbors = _points.balls(center_xyz, xyz, min_radius, max_radius, sample_num, True)
+    return _points.pad(neighbors, _points.PAD_FIRST)
+
+
+def knn(k: int, xyz: Tensor, center_xyz: Tensor | None = None, transposed: bool = False) -> Tensor:
+    """(B, k, M), nearest first; 0 for a missing neighbour. `transposed` inputs are (B, 3, N)."""
+    if center_xyz is None:
+        center_xyz = xyz
+    if transposed:
+        xyz = tensor("xyz", xyz, "B", "3", "N").mT
+        center_xyz = tensor("center_xyz", center_xyz, "B", "3", "M").mT
+    query, points = _points.cloud("center_xyz", center_xyz), _points.cloud("xyz", xyz)
+    _, neighbors = _neighbors.knn(query, points, integer("k", k, 1))
+    return _points.pad(neighbors, _points.PAD_ZERO).mT.contiguous()
+
+
+def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
+    """Distances, not squared and of `target`'s type, and indices into `source`: (B, N, 3) each."""
+    dist, idx = pointnet2_utils.three_nn(target, source)
+    return dist.to(target.dtype), idx
+
+
+def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tensor:
+    """(B, C, M), (B, N, 3), (B, N, 3) -> (B, C, N). The gradient of `weight` is zero."""
+    return pointnet2_utils.three_interpolate(features, indices, weight)
+
+
+class FurthestPointSampling(IndexFunction):
+    @staticmethod
+    def forward(ctx: Any, *args: Any) -> Tensor:
+        return without_gradient(ctx, furthest_point_sample(*args))
+
+
+class FurthestPointSamplingWithDist(IndexFunction):
+    @staticmethod
+    def forward(ctx: Any, *args: Any) -> Tensor:
+        return without_gradient(ctx, furthest_point_sample_with_dist(*args))
+
+
+class BallQuery(IndexFunction):
+    @staticmethod
+    def forward(ctx: Any, *args: Any) -> Tensor:
+        return without_gradient(ctx, ball_query(*args))
+
+
+class KNN(IndexFunction):
+    @staticmethod
+    def forward(ctx: Any, *args: Any) -> Tensor:
+        return without_gradient(ctx, knn(*args))
+
+
+class ThreeNN(IndexFunction):
+    @staticmethod
+    def forward(ctx: Any, *args: Any) -> tuple[Tensor, Tensor]:
+        return without_gradient(ctx, three_nn(*args))
+
+
+GatherPoints = pointnet2_utils.GatherOperation
+GroupingOperation = pointnet2_utils.GroupingOperation
+ThreeInterpolate = pointnet2_utils.ThreeInterpolate

@@ -1,0 +1,52 @@
+"""The compiled module of `pointnet2_ops`, which VoteNet imports as `pointnet2._ext`."""
+
+from torch import Tensor
+
+from torch_pcops import _gather
+from torch_pcops.compat import _points
+
+
+def furthest_point_sampling(points: Tensor, nsamples: int) -> Tensor:
+    """(B, N, 3) -> (B, nsamples). After index 0, points with x² + y² + z² <= 0.001 are skipped."""
+    return _points.sample(_points.cloud("xyz", points), nsamples, _points.POINTNET2_THREADS, True)
+
+
+def ball_query(new_xyz: Tensor, xyz: Tensor, radius: float, nsample: int) -> Tensor:
+    """(B, M, nsample): each ball padded with its first point, or all 0 if it is empty."""
+    return _points.pad(_points.balls(new_xyz, xyz, 0.0, radius, nsample, False), _points.PAD_FIRST)
+
+
+def three_nn(unknowns: Tensor, knows: Tensor) -> list[Tensor]:
+    """Squared distances and indices, each (B, N, 3). A missing neighbour is inf at index 0."""
+    dist2, neighbors = _points.three_nearest(unknowns, knows)
+    return [dist2, _points.pad(neighbors, _points.PAD_ZERO)]
+
+
+def gather_points(points: Tensor, idx: Tensor) -> Tensor:
+    """(B, C, N), (B, M) -> (B, C, M)."""
+    return _gather.gather_points(points, idx)
+
+
+def gather_points_grad(grad_out: Tensor, idx: Tensor, n: int) -> Tensor:
+    """(B, C, M), (B, M) -> (B, C, n)."""
+    return _gather._gather_backward(grad_out, idx, n)
+
+
+def group_points(points: Tensor, idx: Tensor) -> Tensor:
+    """(B, C, N), (B, M, S) -> (B, C, M, S)."""
+    return _gather.group_points(points, idx)
+
+
+def group_points_grad(grad_out: Tensor, idx: Tensor, n: int) -> Tensor:
+    """(B, C, M, S), (B, M, S) -> (B, C, n)."""
+    return _gather._group_backward(grad_out, idx, n)
+
+
+def three_interpolate(points: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
+    """(B, C, M), (B, N, 3), (B, N, 3) -> (B, C, N)."""
+    return _gather.interpolate_points(points, idx, weight)
+
+
+def three_interpolate_grad(grad_out: Tensor, idx: Tensor, weight: Tensor, m: int) -> Tensor:
+    """(B, C, N), (B, N, 3), (B, N, 3) -> (B, C, m)."""
+    return _gather._interpolate_backward(grad_out, idx, weight, m)

@@ -1,0 +1,138 @@
+"""The functions of torchsparse 1.4."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import Function
+
+from torch_pcops._arguments import tensor
+from torch_pcops.compat import _voxels
+from torch_pcops.compat._points import constant
+from torch_pcops.compat.torchsparse.nn.functional.conv import conv3d as conv3d
+from torch_pcops.compat.torchsparse.nn.functional.conv import spdownsample as spdownsample
+from torch_pcops.compat.torchsparse.nn.utils import fapply
+from torch_pcops.compat.torchsparse.tensor import SparseTensor
+from torch_pcops.sparse._reduce import scatter_rows
+
+
+def relu(input: SparseTensor, inplace: bool = True) -> SparseTensor:
+    return fapply(input, torch.nn.functional.relu, inplace)
+
+
+def leaky_relu(
+    input: SparseTensor, negative_slope: float = 0.1, inplace: bool = True
+) -> SparseTensor:
+    return fapply(input, torch.nn.functional.leaky_relu, negative_slope, inplace)
+
+
+def sphash(coords: Tensor, offsets: Tensor | None = None) -> Tensor:
+    """(N, 4) int32 -> (N,) int64; with (K, 3) offsets, (K, N): the hashes of the moved voxels."""
+    if offsets is None:
+        return _voxels.hash_voxels(coords)
+    return _voxels.hash_neighbors(coords, offsets)
+
+
+def sphashquery(queries: Tensor, references: Tensor) -> Tensor:
+    """Each query's first position among the (N,) references, or -1; int64, of any shape."""
+    if not isinstance(queries, Tensor):
+        raise TypeError(f"queries must be a tensor, got {type(queries).__name__}")
+    return _voxels.find(queries.reshape(-1), references, None).view(queries.shape)
+
+
+def spcount(coords: Tensor, num: int) -> Tensor:
+    """(N,) indices -> (num,) int32: a histogram that skips negative ones."""
+    return _voxels.count(coords, num)
+
+
+def spvoxelize(feats: Tensor, coords: Tensor, counts: Tensor) -> Tensor:
+    """(N, C), (N,) voxel indices, (V,) -> (V, C): the mean of each voxel. -1 is skipped."""
+    return _voxels.voxelize(feats, coords, counts)
+
+
+def spdevoxelize(feats: Tensor, coords: Tensor, weights: Tensor) -> Tensor:
+    """(V, C), (N, 8) voxel indices, (N, 8) -> (N, C). `weights` gets no gradient."""
+    return _voxels.devoxelize(feats, coords, weights)
+
+
+class VoxelizeFunction(Function):
+    @staticmethod
+    def forward(ctx: Any, feats: Tensor, coords: Tensor, counts: Tensor) -> Tensor:
+        ctx.save_for_backward(coords, counts)
+        return spvoxelize(feats, coords, counts)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        coords, counts = ctx.saved_tensors
+        return _voxels.voxelize_backward(grad, coords, counts, len(coords)), None, None
+
+
+class DevoxelizeFunction(Function):
+    @staticmethod
+    def forward(ctx: Any, feats: Tensor, coords: Tensor, weights: Tensor) -> Tensor:
+        out = spdevoxelize(feats, coords, weights)
+        ctx.save_for_backward(coords, weights)
+        ctx.voxels = len(feats)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        coords, weights = ctx.saved_tensors
+        return _voxels.devoxelize_backward(grad, coords, weights, ctx.voxels), None, None
+
+
+def calc_ti_weights(coords: Tensor, idx_query: Tensor, scale: float = 1) -> Tensor:
+    """(8, N) trilinear weights of (N, 3 or 4) points in cells of size `scale`, z fastest.
+
+    Corners whose (8, N) `idx_query` is -1 get 0, and the rest are scaled to sum to 1.
+    """
+    xyz = constant("coords", coords, "N", "4").T[:3]
+    if len(xyz) < 3 or tensor("idx_query", idx_query, "8", "N").shape != (8, len(coords)):
+        raise ValueError(
+            "coords must have shape (N, 3) or (N, 4) and idx_query (8, N), got "
+            f"{tuple(coords.shape)} and {tuple(idx_query.shape)}"
+        )
+    if not 0 < scale < math.inf:
+        raise ValueError(f"scale must be positive and finite, got {scale}")
+    xyz = xyz.to(torch.promote_types(xyz.dtype, torch.float32))
+    low = (xyz / scale).floor() * scale
+    x, y, z = torch.stack([low + scale - xyz, xyz - low], 1)
+    weights = (x[:, None, None] * y[:, None] * z).flatten(0, 2) / scale**3
+    weights = weights.masked_fill_(idx_query == -1, 0)
+    return weights / (weights.sum(0) + 1e-8)
+
+
+def spcrop(
+    input: SparseTensor,
+    coords_min: Sequence[int] | None = None,
+    coords_max: Sequence[int] | None = None,
+) -> SparseTensor:
+    """The voxels with ``coords_min <= (x, y, z) < coords_max``, with empty caches."""
+    xyz = input.coords[:, :3]
+    inside = torch.ones_like(xyz, dtype=torch.bool)
+    if coords_min is not None:
+        inside &= xyz >= xyz.new_tensor(coords_min)
+    if coords_max is not None:
+        inside &= xyz < xyz.new_tensor(coords_max)
+    kept = inside.all(1)
+    return SparseTensor(input.feats[kept], input.coords[kept], input.stride)
+
+
+def _clouds(input: SparseTensor) -> tuple[Tensor, int]:
+    """Each voxel's cloud, and the number of clouds."""
+    batch = tensor("coords", input.coords, "N", "4")[:, -1]
+    return batch, int(batch.max()) + 1 if len(batch) else 0
+
+
+def global_avg_pool(inputs: SparseTensor) -> Tensor:
+    """(B, C): the mean over each cloud."""
+    batch, count = _clouds(inputs)
+    return scatter_rows(inputs.feats, batch[None], count, reduce="mean")
+
+
+def global_max_pool(inputs: SparseTensor) -> Tensor:
+    """(B, C): the maximum over each cloud."""
+    batch, count = _clouds(inputs)
+    return scatter_rows(inputs.feats, batch[None], count, reduce="max")

@@ -1,0 +1,19 @@
+"""Helpers for arguments and data sets."""
+
+from collections.abc import Sequence
+from numbers import Integral
+
+from torch import Tensor
+
+Triple = int | Sequence[int] | Tensor
+
+
+def make_ntuple(x: Triple, ndim: int) -> tuple[int, ...]:
+    """`x` as a tuple of `ndim` entries. One integer is repeated."""
+    if isinstance(x, Tensor):
+        x = x.flatten().tolist()
+    if isinstance(x, tuple | list) and len(x) == ndim:
+        return tuple(x)
+    if isinstance(x, int | Integral):
+        return (int(x),) * ndim
+    raise ValueError(f"expected one integer or {ndim} of them, got {x!r}")
