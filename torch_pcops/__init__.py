@@ -1,6 +1,9 @@
 """Point-cloud and 3D-vision operators for PyTorch, on CPU and CUDA."""
 
 from torch_pcops import compat as compat
+from torch_pcops import models as models
+from torch_pcops import nn as nn
+from torch_pcops import sparse as sparse
 from torch_pcops._chamfer import ChamferDistanceFunction as ChamferDistanceFunction
 from torch_pcops._chamfer import chamfer_distance as chamfer_distance
 from torch_pcops._crosscheck import CrosscheckFunction as CrosscheckFunction
