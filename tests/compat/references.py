@@ -4,6 +4,8 @@ import math
 
 import torch
 
+from torch_pcops.compat.torchsparse.nn.utils import get_kernel_offsets
+
 
 def dist2(query, points):
     """(B, M, N), inf where a point is not finite. Exact on the lattices that the tests use."""
@@ -89,8 +91,7 @@ def interpolate(features, idx, weight):
 def adjoint(function, shape, grad):
     """The gradient of a linear function of one tensor of this shape."""
     x = torch.zeros(shape, dtype=torch.float64, requires_grad=True)
-    out = function(x)
-    if not out.requires_grad:
+    if not x.numel() or not (out := function(x)).requires_grad:
         return x.detach()
     return torch.autograd.grad(out, x, grad.double())[0]
 
@@ -138,3 +139,15 @@ def voxel_conv(feats, coords, weight, offsets, out_coords):
         read = [row.get((x + dx, y + dy, z + dz, b), -1) for x, y, z, b in out_coords.tolist()]
         out = out + rows_at(feats @ matrix, torch.tensor(read, dtype=torch.int64))
     return out
+
+
+def downsampled(coords, size, stride, spacing):
+    """The original's rule for the output voxels."""
+    step = torch.tensor([*(s * t for s, t in zip(stride, spacing, strict=True)), 1])
+    if not len(coords) or all(s in (1, k) for s, k in zip(stride, size, strict=True)):
+        voxels = coords // step * step
+    else:
+        moves = torch.nn.functional.pad(get_kernel_offsets(size, spacing), (0, 1))
+        voxels = (coords[:, None] + moves).flatten(0, 1)
+        voxels = voxels[((voxels % step == 0) & (voxels >= coords.amin(0))).all(1)]
+    return voxels.roll(1, 1).unique(dim=0).roll(-1, 1).int()

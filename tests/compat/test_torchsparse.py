@@ -142,18 +142,6 @@ def test_query_finds_the_first_of_any_keys(backend, n):
     assert_equal(found, (expected * 3 + 1).clamp(min=0))
 
 
-def downsampled(coords, size, stride, spacing):
-    """The original's rule for the output voxels."""
-    step = torch.tensor([*(s * t for s, t in zip(stride, spacing, strict=True)), 1])
-    if all(s in (1, k) for s, k in zip(stride, size, strict=True)):
-        voxels = coords // step * step
-    else:
-        moves = torch.nn.functional.pad(get_kernel_offsets(size, spacing), (0, 1))
-        voxels = (coords[:, None] + moves).flatten(0, 1)
-        voxels = voxels[((voxels % step == 0) & (voxels >= coords.amin(0))).all(1)]
-    return voxels.roll(1, 1).unique(dim=0).roll(-1, 1).int()
-
-
 @pytest.mark.parametrize("spacing", [(1, 1, 1), (2, 4, 3)])
 @pytest.mark.parametrize(
     ("size", "stride"),
@@ -169,7 +157,7 @@ def test_any_geometry_down_and_up(device, size, stride, spacing):
     x = cloud(device, stride=spacing)
     offsets, coords, feats = get_kernel_offsets(size, spacing), x.C.cpu(), x.F.cpu()
     weight = torch.randn(len(offsets), 3, 3, dtype=torch.float64)
-    coarse = coords if stride == (1, 1, 1) else downsampled(coords, size, stride, spacing)
+    coarse = coords if stride == (1, 1, 1) else references.downsampled(coords, size, stride, spacing)
     down = references.voxel_conv(feats, coords, weight, offsets, coarse)
     up = references.voxel_conv(down, coarse, weight, -offsets, coords)
     for _ in ("building the map", "finding it cached"):

@@ -11,6 +11,7 @@ from torch.autograd import Function
 from torch_pcops._arguments import tensor
 from torch_pcops.compat import _voxels
 from torch_pcops.compat._points import constant
+from torch_pcops.compat.torchsparse.nn.functional.conv import checked_coords
 from torch_pcops.compat.torchsparse.nn.functional.conv import conv3d as conv3d
 from torch_pcops.compat.torchsparse.nn.functional.conv import spdownsample as spdownsample
 from torch_pcops.compat.torchsparse.nn.utils import fapply
@@ -94,6 +95,8 @@ def calc_ti_weights(coords: Tensor, idx_query: Tensor, scale: float = 1) -> Tens
             "coords must have shape (N, 3) or (N, 4) and idx_query (8, N), got "
             f"{tuple(coords.shape)} and {tuple(idx_query.shape)}"
         )
+    if idx_query.device != coords.device:
+        raise ValueError(f"idx_query must be on {coords.device}, got {idx_query.device}")
     if not 0 < scale < math.inf:
         raise ValueError(f"scale must be positive and finite, got {scale}")
     xyz = xyz.to(torch.promote_types(xyz.dtype, torch.float32))
@@ -122,7 +125,7 @@ def spcrop(
 
 def _clouds(input: SparseTensor) -> tuple[Tensor, int]:
     """Each voxel's cloud, and the number of clouds."""
-    batch = tensor("coords", input.coords, "N", "4")[:, -1]
+    batch = checked_coords(input.coords)[:, 3]
     return batch, int(batch.max()) + 1 if len(batch) else 0
 
 

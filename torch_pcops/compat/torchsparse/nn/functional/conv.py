@@ -40,11 +40,13 @@ class _Route:
         return [pairs, found.sum(1), (len(self.fine), len(self.coarse))][index]
 
 
-def _voxels(coords: Any) -> Tensor:
+def checked_coords(coords: Any) -> Tensor:
     if tensor("coords", coords, "N", "4").shape[1] != 4:
         raise ValueError(f"coords must have shape (N, 4), got {tuple(coords.shape)}")
     if coords.dtype is not torch.int32:
         raise TypeError(f"coords must be int32, got {coords.dtype}")
+    if coords.is_meta:
+        raise ValueError("coords must hold values, on the CPU or a CUDA device, got a meta tensor")
     return coords
 
 
@@ -60,7 +62,7 @@ def _axes(batch_first: Tensor, factors: _Sizes) -> list[tuple[Tensor, int]]:
 
 
 def _downsample(coords: Tensor, stride: _Sizes, kernel_size: _Sizes, spacing: _Sizes) -> Tensor:
-    coords, coarse_spacing = _voxels(coords).roll(1, 1), _times(stride, spacing)
+    coords, coarse_spacing = checked_coords(coords).roll(1, 1), _times(stride, spacing)
     _positive("stride times tensor_stride", coarse_spacing)
     tiles = all(step in (1, size) for step, size in zip(stride, kernel_size, strict=True))
     if tiles:
@@ -86,7 +88,7 @@ def spdownsample(
     If each axis's stride is 1 or its kernel size, they are the inputs rounded down. Otherwise they
     are every input + offset on the new grid that is not below the whole batch's minimum.
     """
-    if ((_voxels(coords) < -(2**30)) | (coords >= 2**30) | (coords[:, 3:] < 0)).any():
+    if ((checked_coords(coords) < -(2**30)) | (coords >= 2**30) | (coords[:, 3:] < 0)).any():
         raise ValueError("coords must be within 2^30 of the origin, with no negative batch")
     stride, kernel_size = _positive("stride", stride), _positive("kernel_size", kernel_size)
     return _downsample(coords, stride, kernel_size, _positive("tensor_stride", tensor_stride))
@@ -99,7 +101,7 @@ def _connect(fine: Tensor, coarse: Tensor, kernel_size: _Sizes, spacing: _Sizes)
         kernel_size, spacing = kernel_size[::-1], spacing[::-1]
 
     def batch_first(coords: Tensor) -> Tensor:
-        return _voxels(coords).flip(1) if odd else _voxels(coords).roll(1, 1)
+        return checked_coords(coords).flip(1) if odd else checked_coords(coords).roll(1, 1)
 
     before = _times(tuple((size - 1) // 2 for size in kernel_size), spacing)
     queries = None if coarse is fine else batch_first(coarse)
@@ -134,7 +136,7 @@ def _route_up(
             f"a transposed convolution of stride {stride} returns to the voxels that its input "
             f"came down from, but this input, of stride {x.stride}, has no such level in its cmaps"
         )
-    fine = fine.to(_voxels(x.coords).device)
+    fine = fine.to(checked_coords(x.coords).device)
     route = x.kmaps[key] = _connect(fine, x.coords, kernel_size, spacing)
     return route
 
