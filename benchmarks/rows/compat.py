@@ -102,7 +102,8 @@ def _interpolation(device: torch.device) -> _Pair:
 
 
 def _extrusion(device: torch.device) -> _Pair:
-    args = *(x.to(device) for x in workloads.city(480, 640)), 640
+    labels, heights = workloads.city(480, 640)
+    args = labels.to(device), heights.to(device), 640
     return partial(extrude_tensor_ext.forward, *args), partial(ops.extrude, *args)
 
 

@@ -124,6 +124,8 @@ def test_recorded_volumes(device, case):
     assert_equal(extrude_tensor_ext.forward(*maps, height), g["volume"])
     assert_equal(extrude_tensor_ext.ExtrudeTensorFunction.apply(*maps, height), g["volume"])
     assert_equal(extrude_tensor_ext.TensorExtruder(height)(*maps), g["volume"])
+    with pytest.raises(ValueError, match="height_field must stay below"):
+        extrude_tensor_ext.TensorExtruder(height)(maps[0], torch.full_like(maps[1], height))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])

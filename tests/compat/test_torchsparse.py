@@ -157,7 +157,9 @@ def test_any_geometry_down_and_up(device, size, stride, spacing):
     x = cloud(device, stride=spacing)
     offsets, coords, feats = get_kernel_offsets(size, spacing), x.C.cpu(), x.F.cpu()
     weight = torch.randn(len(offsets), 3, 3, dtype=torch.float64)
-    coarse = coords if stride == (1, 1, 1) else references.downsampled(coords, size, stride, spacing)
+    coarse = (
+        coords if stride == (1, 1, 1) else references.downsampled(coords, size, stride, spacing)
+    )
     down = references.voxel_conv(feats, coords, weight, offsets, coarse)
     up = references.voxel_conv(down, coarse, weight, -offsets, coords)
     for _ in ("building the map", "finding it cached"):

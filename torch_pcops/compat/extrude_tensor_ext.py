@@ -15,11 +15,14 @@ class ExtrudeTensorFunction(ExtrudeFunction):
 
 
 class TensorExtruder(nn.Module):
-    """:func:`forward` as a layer. A column taller than `max_height` is clipped."""
+    """:func:`forward` as a layer. It refuses a column that does not fit, which synchronises."""
 
     def __init__(self, max_height: int = 256) -> None:
         super().__init__()
         self.max_height = max_height
 
     def forward(self, seg_map: Tensor, height_field: Tensor) -> Tensor:
-        return extrude(seg_map, height_field, self.max_height)
+        volume = extrude(seg_map, height_field, self.max_height)
+        if height_field.numel() and (top := int(height_field.long().max())) >= self.max_height:
+            raise ValueError(f"height_field must stay below {self.max_height}, got {top}")
+        return volume

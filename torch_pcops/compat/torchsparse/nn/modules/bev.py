@@ -95,7 +95,7 @@ class ToBEVReduction(nn.Module):
 
 
 class ToBEVConvolution(_PerLevel):
-    """The sum over each column, `stride` voxels wide, of its features times their level's matrix."""
+    """Sums each column, `stride` voxels wide, with one matrix for each level."""
 
     def __init__(
         self,

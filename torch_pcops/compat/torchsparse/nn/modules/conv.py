@@ -14,6 +14,8 @@ from torch_pcops.compat.torchsparse.utils import Triple
 class Conv3d(nn.Module):
     """Sparse convolution. `kernel` is (K, Cin, Cout), or (Cin, Cout) when K is 1."""
 
+    bias: nn.Parameter | None
+
     def __init__(
         self,
         in_channels: int,
@@ -38,7 +40,7 @@ class Conv3d(nn.Module):
     def reset_parameters(self) -> None:
         fan = self.kernel_volume * (self.out_channels if self.transposed else self.in_channels)
         for parameter in (self.kernel, self.bias):
-            if isinstance(parameter, torch.Tensor):
+            if parameter is not None:
                 nn.init.uniform_(parameter, -1 / math.sqrt(fan), 1 / math.sqrt(fan))
 
     def extra_repr(self) -> str:
