@@ -104,3 +104,24 @@ def test_past_2_to_the_31_elements():
     grad[-1] = 4
     out.backward(grad)
     assert feats.grad[-1].eq(2).all() and feats.grad[-2].abs().max() < 1e-5
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("shape", [(9, 1), (1300, 96), (90, 67), (90001, 8)])
+@pytest.mark.parametrize("first_is_valid", [False, True])
+def test_masked_rows_count_for_nothing(backend, dtype, shape, first_is_valid):
+    valid = torch.rand(shape[0], device=backend) < 0.7
+    valid[0] = first_is_valid
+    feats, grad = torch.randn(2, *shape).to(backend, dtype).where(valid[:, None], torch.nan)
+
+    def results(feats, grad, **options):
+        norm = torch.nn.BatchNorm1d(shape[1], device=backend)
+        leaves = feats.requires_grad_(), norm.weight, norm.bias
+        out = batch_norm(*leaves, running=running(norm), **options)
+        return out, *torch.autograd.grad(out, leaves, grad), *running(norm)[:2]
+
+    expected = results(feats[valid], grad[valid])
+    out, grad_feats, *rest = results(feats, grad, mask=(valid, valid.sum()))
+    assert not out[~valid].any() and not grad_feats[~valid].any()
+    for actual, wanted in zip([out[valid], grad_feats[valid], *rest], expected, strict=True):
+        assert_rounded(actual, wanted, shape[0] + 16)

@@ -49,16 +49,28 @@ PER_CHANNEL void move_towards(pcops_per_channel running, int64_t c, double value
   set_channel_value(running.data, running.dtype, c, moved);
 }
 
+PCOPS_INLINE bool is_padding(pcops_row_mask mask, int64_t row) {
+  return mask.valid && !mask.valid[row];
+}
+
+PCOPS_INLINE int64_t valid_rows(pcops_row_mask mask, int64_t rows) {
+  return mask.count ? pcops_clamp(*mask.count, 0, rows) : rows;
+}
+
+PCOPS_INLINE bool has_first_row(const pcops_batch_statistics_args* a) {
+  return a->rows > 0 && !is_padding(a->mask, 0);
+}
+
 PCOPS_INLINE bool tracks_batch(const pcops_batch_statistics_args* a) {
-  return a->batches && a->rows > 1;
+  return a->batches && valid_rows(a->mask, a->rows) > 1;
 }
 
 // The sums are of each value's distance from the first row's, so that a large mean does not cancel
 // the variance. `batches` counts this one already.
 PER_CHANNEL void finish_statistics(const pcops_batch_statistics_args* a, int64_t c, double sum,
                                    double squares) {
-  const pcops_per_channel first_row = {a->rows > 0 ? (void*)a->in : NULL, a->dtype};
-  const double rows = (double)pcops_max(a->rows, 1), shift = sum / rows;
+  const pcops_per_channel first_row = {has_first_row(a) ? (void*)a->in : NULL, a->dtype};
+  const double rows = (double)pcops_max(valid_rows(a->mask, a->rows), 1), shift = sum / rows;
   const double mean = channel_value(first_row, c, 0) + shift;
   const double spread = squares / rows - shift * shift, variance = spread < 0 ? 0 : spread;
   set_channel_value(a->mean, wide_type(a->dtype), c, mean);
@@ -83,8 +95,9 @@ PER_CHANNEL gradient_terms finish_gradients(const pcops_batch_norm_backward_args
   set_channel_value(a->grad_weight, wide_type(f->dtype), c, f->rows ? moment / sqrt(spread) : 0);
   gradient_terms terms = {0, 0};
   if (a->own_statistics) {
-    terms.offset = sum / (double)f->rows;
-    terms.slope = moment / (spread * (double)f->rows);
+    const double rows = (double)valid_rows(f->mask, f->rows);
+    terms.offset = sum / rows;
+    terms.slope = moment / (spread * rows);
   }
   return terms;
 }

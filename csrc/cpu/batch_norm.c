@@ -10,6 +10,7 @@ enum { CHUNK_ROWS = 256 };
 typedef struct {
   const void* args;
   int64_t rows, channels, padded;
+  pcops_row_mask mask;
   real *mean, *scale, *bias, *offset, *slope;
   real* sums;  // two arrays for each chunk
 } job;
@@ -53,6 +54,13 @@ PCOPS_INLINE void store_at(const job* w, void* feats, int64_t row, int64_t c, vr
   vnarrow_up_to((scalar*)feats + row * w->channels + c, v, w->channels - c);
 }
 
+// Returns whether `row` is padding, and clears it in `feats` if so.
+PCOPS_INLINE bool clear_padding(const job* w, void* feats, int64_t row) {
+  if (!is_padding(w->mask, row)) return false;
+  memset((scalar*)feats + row * w->channels, 0, w->channels * sizeof(scalar));
+  return true;
+}
+
 // Adds `a` to one sum and `a * b` to the other.
 PCOPS_INLINE void accumulate(const job* w, int64_t begin, int64_t c, vreal a, vreal b) {
   real* sums = w->sums + 2 * (begin / CHUNK_ROWS) * w->padded + c;
@@ -77,6 +85,7 @@ static void sum_moments(void* state, int64_t begin, int64_t end, int worker) {
   const job w = *(const job*)state;
   const void* in = ((const pcops_batch_statistics_args*)w.args)->in;
   for (int64_t row = begin; row < end; row++) {
+    if (is_padding(w.mask, row)) continue;
     for (int64_t c = 0; c < w.channels; c += LANES) {
       const vreal x = centred(&w, in, row, c);
       accumulate(&w, begin, c, x, x);
@@ -89,6 +98,7 @@ static void normalize(void* state, int64_t begin, int64_t end, int worker) {
   const job w = *(const job*)state;
   const pcops_batch_norm_args a = *(const pcops_batch_norm_args*)w.args;
   for (int64_t row = begin; row < end; row++) {
+    if (clear_padding(&w, a.out, row)) continue;
     for (int64_t c = 0; c < w.channels; c += LANES) {
       vreal y = affine(&w, centred(&w, a.in, row, c), c);
       if (a.residual) y += load_at(&w, a.residual, row, c);
@@ -102,6 +112,7 @@ static void sum_gradients(void* state, int64_t begin, int64_t end, int worker) {
   const job w = *(const job*)state;
   const pcops_batch_norm_backward_args a = *(const pcops_batch_norm_backward_args*)w.args;
   for (int64_t row = begin; row < end; row++) {
+    if (is_padding(w.mask, row)) continue;
     for (int64_t c = 0; c < w.channels; c += LANES) {
       const vreal x = centred(&w, a.forward.in, row, c);
       vreal g = load_at(&w, a.grad_out, row, c);
@@ -121,6 +132,7 @@ static void propagate(void* state, int64_t begin, int64_t end, int worker) {
   const job w = *(const job*)state;
   const pcops_batch_norm_backward_args a = second_pass(w.args);
   for (int64_t row = begin; row < end; row++) {
+    if (clear_padding(&w, a.grad_in, row)) continue;
     for (int64_t c = 0; c < w.channels; c += LANES) {
       const vreal x = centred(&w, a.forward.in, row, c);
       vreal g = load_at(&w, a.grad_out, row, c);
@@ -133,9 +145,9 @@ static void propagate(void* state, int64_t begin, int64_t end, int worker) {
 
 pcops_status PCOPS_VARIANT(pcops_batch_statistics)(pcops_context* ctx,
                                                    const pcops_batch_statistics_args* a) {
-  job work = {.args = a, .rows = a->rows, .channels = a->channels};
+  job work = {.args = a, .rows = a->rows, .channels = a->channels, .mask = a->mask};
   PCOPS_TRY(start_job(ctx, &work, true));
-  for (int64_t c = 0; a->rows > 0 && c < a->channels; c++) {
+  for (int64_t c = 0; has_first_row(a) && c < a->channels; c++) {
     work.mean[c] = widen(((const scalar*)a->in)[c]);
   }
   pcops_parallel(ctx, a->rows, CHUNK_ROWS, sum_moments, &work);
@@ -147,7 +159,7 @@ pcops_status PCOPS_VARIANT(pcops_batch_statistics)(pcops_context* ctx,
 }
 
 pcops_status PCOPS_VARIANT(pcops_batch_norm)(pcops_context* ctx, const pcops_batch_norm_args* a) {
-  job work = {.args = a, .rows = a->rows, .channels = a->channels};
+  job work = {.args = a, .rows = a->rows, .channels = a->channels, .mask = a->mask};
   PCOPS_TRY(start_job(ctx, &work, false));
   load_coefficients(a, &work);
   pcops_parallel(ctx, a->rows, CHUNK_ROWS, normalize, &work);
@@ -156,7 +168,8 @@ pcops_status PCOPS_VARIANT(pcops_batch_norm)(pcops_context* ctx, const pcops_bat
 
 pcops_status PCOPS_VARIANT(pcops_batch_norm_backward)(pcops_context* ctx,
                                                       const pcops_batch_norm_backward_args* a) {
-  job work = {.args = a, .rows = a->forward.rows, .channels = a->forward.channels};
+  job work = {
+      .args = a, .rows = a->forward.rows, .channels = a->forward.channels, .mask = a->forward.mask};
   PCOPS_TRY(start_job(ctx, &work, true));
   load_coefficients(&a->forward, &work);
   pcops_parallel(ctx, work.rows, CHUNK_ROWS, sum_gradients, &work);

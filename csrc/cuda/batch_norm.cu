@@ -29,6 +29,7 @@ struct Walker {
 
   int64_t rows;
   int channels;
+  pcops_row_mask mask;
 
   __device__ int rank() const { return threadIdx.y * blockDim.x + threadIdx.x; }
   __device__ int size() const { return blockDim.x * blockDim.y; }
@@ -44,26 +45,34 @@ struct Walker {
   }
 
   // Calls `use(at, loaded)` on this thread's packs of up to three arrays; the last two may be null.
+  // For padding it stores zeros in `out` instead, if that is given.
   template <typename Use>
   __device__ void each_row(bool upwards, const void* first, const void* second, const void* third,
-                           Use use) const {
+                           void* out, Use use) const {
     if (channel() >= channels) return;
     const int64_t step = int64_t{gridDim.x} * blockDim.y;
     const int64_t stride = (upwards ? -step : step) * channels;
     for (int64_t row = blockIdx.x * blockDim.y + threadIdx.y; row < rows;
          row += kRowsInFlight * step) {
-      const int64_t at = (upwards ? rows - 1 - row : row) * channels + channel();
+      const int64_t start = upwards ? rows - 1 - row : row, at = start * channels + channel();
+      uint8_t valid[kRowsInFlight];
       Loaded loaded[kRowsInFlight];
 #pragma unroll
       for (int u = 0; u < kRowsInFlight; u++) {
         if (row + u * step >= rows) continue;
+        valid[u] = mask.valid ? mask.valid[start + u * (upwards ? -step : step)] : 1;
         loaded[u].of[0] = load(first, at + u * stride);
         if (second) loaded[u].of[1] = load(second, at + u * stride);
         if (third) loaded[u].of[2] = load(third, at + u * stride);
       }
 #pragma unroll
       for (int u = 0; u < kRowsInFlight; u++) {
-        if (row + u * step < rows) use(at + u * stride, loaded[u].of);
+        if (row + u * step >= rows) continue;
+        if (valid[u]) {
+          use(at + u * stride, loaded[u].of);
+        } else if (out) {
+          store(out, at + u * stride, {});
+        }
       }
     }
   }
@@ -118,11 +127,12 @@ struct Affine {
 template <typename T, int N>
 ROW_KERNEL sum_moments(const Statistics a, const Walker<T, N> walker, Real<T>* partial) {
   using R = Real<T>;
-  if (tracks_batch(&a) && blockIdx.x + blockIdx.y + walker.rank() == 0) ++*a.batches;
-  Pack<T, N> first_row;
-  if (a.rows > 0 && walker.channel() < a.channels) first_row = walker.load(a.in, walker.channel());
+  if (blockIdx.x + blockIdx.y + walker.rank() == 0 && tracks_batch(&a)) ++*a.batches;
+  Pack<T, N> first_row = {};
+  if (has_first_row(&a) && walker.channel() < a.channels)
+    first_row = walker.load(a.in, walker.channel());
   R sums[2][N] = {};
-  walker.each_row(false, a.in, nullptr, nullptr, [&](int64_t, const Pack<T, N>* in) {
+  walker.each_row(false, a.in, nullptr, nullptr, nullptr, [&](int64_t, const Pack<T, N>* in) {
 #pragma unroll
     for (int j = 0; j < N; j++) {
       const R x = static_cast<R>(in[0].at[j]) - static_cast<R>(first_row.at[j]);
@@ -136,7 +146,7 @@ ROW_KERNEL sum_moments(const Statistics a, const Walker<T, N> walker, Real<T>* p
 template <typename T, int N>
 ROW_KERNEL normalize(const Forward a, const Walker<T, N> walker) {
   const Affine<T, N> affine(a, walker);
-  walker.each_row(true, a.in, a.residual, nullptr, [&](int64_t at, const Pack<T, N>* in) {
+  walker.each_row(true, a.in, a.residual, nullptr, a.out, [&](int64_t at, const Pack<T, N>* in) {
     Pack<T, N> out;
 #pragma unroll
     for (int j = 0; j < N; j++) {
@@ -167,7 +177,8 @@ ROW_KERNEL sum_gradients(const Backward a, const Walker<T, N> walker, Real<T>* p
     }
     if (kResidual) walker.store(a.grad_residual, at, passed);
   };
-  walker.each_row(false, a.forward.in, a.grad_out, kResidual ? a.forward.out : nullptr, add);
+  walker.each_row(false, a.forward.in, a.grad_out, kResidual ? a.forward.out : nullptr, nullptr,
+                  add);
   walker.leave_sums(sums, partial);
 }
 
@@ -182,17 +193,18 @@ ROW_KERNEL propagate(const Backward a, const Walker<T, N> walker, const Real<T>*
     const int c = min(walker.channel() + j, walker.channels - 1);
     offset[j] = terms[c], slope[j] = terms[walker.channels + c];
   }
-  walker.each_row(true, a.forward.in, a.grad_out, nullptr, [&](int64_t at, const Pack<T, N>* in) {
-    Pack<T, N> grad;
+  walker.each_row(true, a.forward.in, a.grad_out, nullptr, a.grad_in,
+                  [&](int64_t at, const Pack<T, N>* in) {
+                    Pack<T, N> grad;
 #pragma unroll
-    for (int j = 0; j < N; j++) {
-      const R x = affine.centred(in[0], j);
-      R g = a.forward.relu && affine(x, j) <= 0 ? 0 : static_cast<R>(in[1].at[j]);
-      if (a.own_statistics) g -= fma(x, slope[j], offset[j]);
-      grad.at[j] = static_cast<T>(g * affine.scale[j]);
-    }
-    walker.store(a.grad_in, at, grad);
-  });
+                    for (int j = 0; j < N; j++) {
+                      const R x = affine.centred(in[0], j);
+                      R g = a.forward.relu && affine(x, j) <= 0 ? 0 : static_cast<R>(in[1].at[j]);
+                      if (a.own_statistics) g -= fma(x, slope[j], offset[j]);
+                      grad.at[j] = static_cast<T>(g * affine.scale[j]);
+                    }
+                    walker.store(a.grad_in, at, grad);
+                  });
 }
 
 // Calls `finish(channel, sum, sum)` once for each channel, with the slices' sums added up.
@@ -237,7 +249,7 @@ Shape finish_shape(int64_t channels) {
 // Calls `run(walker, shape)` with the widest packs that `arrays` allow.
 template <typename Run>
 pcops_status with_walker(pcops_context* ctx, pcops_dtype dtype, int64_t rows, int64_t channels,
-                         std::initializer_list<const void*> arrays, Run run) {
+                         pcops_row_mask mask, std::initializer_list<const void*> arrays, Run run) {
   const auto shape = [&](int pack) {
     const int64_t packs = channels / pack;
     const unsigned tiles = blocks_for(packs, kMaxPacks), across = blocks_for(packs, tiles);
@@ -252,8 +264,8 @@ pcops_status with_walker(pcops_context* ctx, pcops_dtype dtype, int64_t rows, in
     constexpr int kPack = 16 / sizeof(T);
     bool packed = channels % kPack == 0;
     for (const void* array : arrays) packed &= aligned(array, 16);
-    return packed ? run(Walker<T, kPack>{rows, static_cast<int>(channels)}, shape(kPack))
-                  : run(Walker<T, 1>{rows, static_cast<int>(channels)}, shape(1));
+    return packed ? run(Walker<T, kPack>{rows, static_cast<int>(channels), mask}, shape(kPack))
+                  : run(Walker<T, 1>{rows, static_cast<int>(channels), mask}, shape(1));
   });
 }
 
@@ -285,18 +297,18 @@ pcops_status run(pcops_context* ctx, const Backward& a, Walker<T, N> walker, con
 }  // namespace
 
 extern "C" pcops_status pcops_batch_statistics_cuda(pcops_context* ctx, const Statistics* a) {
-  return with_walker(ctx, a->dtype, a->rows, a->channels, {a->in},
+  return with_walker(ctx, a->dtype, a->rows, a->channels, a->mask, {a->in},
                      [&](auto walker, const Shape& shape) { return run(ctx, *a, walker, shape); });
 }
 
 extern "C" pcops_status pcops_batch_norm_cuda(pcops_context* ctx, const Forward* a) {
-  return with_walker(ctx, a->dtype, a->rows, a->channels, {a->in, a->residual, a->out},
+  return with_walker(ctx, a->dtype, a->rows, a->channels, a->mask, {a->in, a->residual, a->out},
                      [&](auto walker, const Shape& shape) { return run(ctx, *a, walker, shape); });
 }
 
 extern "C" pcops_status pcops_batch_norm_backward_cuda(pcops_context* ctx, const Backward* a) {
   const Forward& f = a->forward;
-  return with_walker(ctx, f.dtype, f.rows, f.channels,
+  return with_walker(ctx, f.dtype, f.rows, f.channels, f.mask,
                      {f.in, f.out, a->grad_out, a->grad_in, a->grad_residual},
                      [&](auto walker, const Shape& shape) { return run(ctx, *a, walker, shape); });
 }

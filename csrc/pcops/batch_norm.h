@@ -13,6 +13,13 @@ typedef struct {
   pcops_dtype dtype;
 } pcops_per_channel;
 
+// Marks padding. A row that is not valid counts in no statistic or gradient, whatever it holds, and
+// its output and its own gradient are 0. Both members are NULL where every row is valid.
+typedef struct {
+  const uint8_t* valid;  // (rows), nonzero or zero
+  const int64_t* count;  // how many are valid
+} pcops_row_mask;
+
 // Each channel's mean and biased variance; both are 0 if there are no rows.
 //
 // With two rows or more, `batches` goes up by one, and the running statistics move by the fraction
@@ -25,6 +32,7 @@ typedef struct {
   pcops_per_channel running_mean, running_variance;  // optional, together with `batches`
   int64_t* batches;
   double momentum;
+  pcops_row_mask mask;
 } pcops_batch_statistics_args;
 
 // out = relu((in - mean) / sqrt(variance + eps) * weight + bias + residual)
@@ -38,6 +46,7 @@ typedef struct {
   const void* in;
   const void* residual;  // optional
   void* out;
+  pcops_row_mask mask;  // not together with `residual`
 } pcops_batch_norm_args;
 
 // The gradients of the call `forward`, whose `residual` is not read.

@@ -24,7 +24,8 @@ void test_batch_norm(pcops_context* ctx) {
                                                   {running_mean, PCOPS_F32},
                                                   {random_floats(CHANNELS), PCOPS_F32},
                                                   &batches,
-                                                  -1};
+                                                  -1,
+                                                  {NULL, NULL}};
   CHECK(pcops_batch_statistics(ctx, &statistics) == PCOPS_OK && batches == 1);
 
   float* out = ARRAY(float, COUNT);

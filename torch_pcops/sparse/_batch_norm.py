@@ -21,22 +21,27 @@ def _two_per_channel(feats: Tensor) -> tuple[Tensor, Tensor]:
     return first, torch.empty_like(first)
 
 
-def _measure(feats: Tensor, running: Sequence[Any], momentum: float) -> tuple[Tensor, Tensor]:
+def _measure(
+    feats: Tensor, running: Sequence[Any], momentum: float, mask: Sequence[Any]
+) -> tuple[Tensor, Tensor]:
     """The mean and variance of `feats`. Updates `running` in place."""
     feats = dense("feats", feats, "N", "C")
     mean, variance = _two_per_channel(feats)
-    _fill_statistics(feats, mean, variance, *running, momentum)
+    _fill_statistics(feats, mean, variance, *running, momentum, *mask)
     return mean, variance
 
 
 @operator(
     "batch_statistics(Tensor feats, Tensor? running_mean, Tensor? running_var, Tensor? batches,"
-    " float momentum) -> Tensor[]"
+    " float momentum, Tensor? valid, Tensor? count) -> Tensor[]"
 )
 def _statistics(feats: Tensor, *args: Any) -> list[Tensor]:
     """`_measure` for tracing: the updated running statistics follow the mean and variance."""
     running = [None if old is None else old.clone() for old in args[:3]]
-    return [*_measure(feats, running, args[3]), *(new for new in running if new is not None)]
+    return [
+        *_measure(feats, running, args[3], args[4:]),
+        *(new for new in running if new is not None),
+    ]
 
 
 def _coefficients(
@@ -52,7 +57,8 @@ def _coefficients(
 
 @operator(
     "batch_norm(Tensor feats, Tensor mean, Tensor variance, Tensor? weight, Tensor? bias,"
-    " Tensor? residual, float eps, bool relu, bool own_statistics) -> Tensor"
+    " Tensor? residual, float eps, bool relu, bool own_statistics, Tensor? valid, Tensor? count)"
+    " -> Tensor"
 )
 def _normalize(
     feats: Tensor,
@@ -64,19 +70,22 @@ def _normalize(
     eps: float,
     relu: bool,
     own_statistics: bool,
+    *mask: Tensor | None,
 ) -> Tensor:
     """`own_statistics` tells the gradient that `mean` and `variance` are those of `feats`."""
     feats = dense("feats", feats, "N", "C")
     residual = optional_dense("residual", residual, "N", "C")
     out = torch.empty_like(feats)
-    _fill_output(feats, *_coefficients(mean, variance, weight, bias), residual, eps, relu, out)
+    _fill_output(
+        feats, *_coefficients(mean, variance, weight, bias), residual, eps, relu, out, *mask
+    )
     return out
 
 
 @operator(
     "batch_norm_backward(Tensor grad, Tensor feats, Tensor mean, Tensor variance, Tensor? weight,"
-    " Tensor? bias, Tensor? out, float eps, bool relu, bool own_statistics)"
-    " -> (Tensor, Tensor, Tensor, Tensor)"
+    " Tensor? bias, Tensor? out, float eps, bool relu, bool own_statistics, Tensor? valid,"
+    " Tensor? count) -> (Tensor, Tensor, Tensor, Tensor)"
 )
 def _gradients(
     grad: Tensor,
@@ -89,6 +98,7 @@ def _gradients(
     eps: float,
     relu: bool,
     own_statistics: bool,
+    *mask: Tensor | None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Those of `feats`, `weight` and `bias`, and, given `out`, of a residual behind the ReLU."""
     feats = dense("feats", feats, "N", "C")
@@ -107,6 +117,7 @@ def _gradients(
         grad_residual,
         grad_weight,
         grad_bias,
+        *mask,
     )
     if grad_residual is None:
         grad_residual = feats.new_empty(0)
@@ -118,16 +129,18 @@ class _NormalizeFunction(Function):
     @staticmethod
     def forward(ctx: Any, *args: Any) -> Tensor:
         out = _normalize(*args)
-        *operands, residual, eps, relu, own_statistics = args
+        *operands, residual, eps, relu, own_statistics, valid, count = args
         # Without a residual, the input alone tells where the ReLU was shut.
-        ctx.save_for_backward(*operands, out if relu and residual is not None else None)
+        ctx.save_for_backward(
+            *operands, out if relu and residual is not None else None, valid, count
+        )
         ctx.options = eps, relu, own_statistics
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        saved, needed = ctx.saved_tensors, ctx.needs_input_grad
-        feats, weight, bias, residual = _gradients(grad, *saved, *ctx.options)
+        (*saved, valid, count), needed = ctx.saved_tensors, ctx.needs_input_grad
+        feats, weight, bias, residual = _gradients(grad, *saved, *ctx.options, valid, count)
         return (
             feats,
             None,
@@ -135,9 +148,7 @@ class _NormalizeFunction(Function):
             weight if needed[3] else None,
             bias if needed[4] else None,
             (grad if saved[-1] is None else residual) if needed[5] else None,
-            None,
-            None,
-            None,
+            *[None] * 5,
         )
 
 
@@ -151,19 +162,24 @@ def batch_norm(
     momentum: float | None = 0.1,
     eps: float = 1e-5,
     relu: bool = False,
+    mask: tuple[Any, Any] = (None, None),
 ) -> Tensor:
     """``relu(normalised feats + residual)``, for (N, C) features.
 
     `running` is a BatchNorm's mean, variance and count of batches, which training updates.
+    `mask` is a contiguous (N,) bool tensor and its sum. The rows that it leaves out are padding:
+    they count for nothing, and give zeros.
     """
     mean, variance, _ = running
     own_statistics = training or mean is None
     step = -1.0 if momentum is None else momentum
     if own_statistics and is_eager(feats):
-        mean, variance = _measure(feats, running, step)
+        mean, variance = _measure(feats, running, step, mask)
     elif own_statistics:
         values = tensor("feats", feats, "N", "C").detach()
-        mean, variance, *updated = _statistics(values, *running, step)
+        mean, variance, *updated = _statistics(values, *running, step, *mask)
         for i, new in enumerate(updated):
             running[i].copy_(new)
-    return _normalize(feats, mean, variance, weight, bias, residual, eps, relu, own_statistics)
+    return _normalize(
+        feats, mean, variance, weight, bias, residual, eps, relu, own_statistics, *mask
+    )
