@@ -85,7 +85,9 @@ def test_set_abstraction_pools_each_ball(device):
     for centre, actual in zip(centres[0], pooled[0].T, strict=True):
         x = torch.cat([(points - centre).mT, features], 1)
         balls = [x[..., x[0, :3].norm(dim=0) < r][..., :k] for r, k in [(0.3, 4), (0.6, 7)]]
-        expected = [mlp(ball, None)[0].amax(1) for mlp, ball in zip(layer.mlps, balls, strict=True)]
+        expected = [
+            mlp(ball.mT, None)[0].amax(0) for mlp, ball in zip(layer.mlps, balls, strict=True)
+        ]
         close(actual, torch.cat(expected))
 
 
@@ -94,7 +96,7 @@ def test_global_abstraction_pools_the_cloud(device):
     points, _ = cloud(device, 2, 40)
     origin, pooled, _ = layer(points)
     assert_equal(origin, points.new_zeros(2, 1, 3))
-    close(pooled, layer.mlps[0](points.mT, None).amax(2, keepdim=True))
+    close(pooled, layer.mlps[0](points, None).amax(1)[..., None])
 
 
 def test_propagation_weights_by_inverse_distance(device):
@@ -103,7 +105,7 @@ def test_propagation_weights_by_inverse_distance(device):
     distance = (fine[0][:, :, None] - coarse[0][:, None]).norm(dim=3)
     weight = (distance <= distance.kthvalue(4, keepdim=True).values) / distance
     carried = coarse[1] @ (weight / weight.sum(2, keepdim=True)).mT
-    close(layer(*fine, *coarse), layer.mlp(torch.cat([carried, fine[1]], 1), None))
+    close(layer(*fine, *coarse), layer.mlp(torch.cat([carried, fine[1]], 1).mT, None).mT)
 
 
 @pytest.mark.parametrize("filler", [torch.nan, 0.5])

@@ -7,38 +7,54 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from benchmarks import workloads
 from benchmarks.rows import Contest, Row, installed
 from torch_pcops.models import PointNet2Classifier, PointNet2Segmenter
 
 
-def _abstract(ops: Any, layer: Any, points: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
+def _convolve(mlp: Any, x: Tensor) -> Tensor:
+    """The MLP on (B, C, ...) features, as pointnet2_ops' own modules run it."""
+    convolution = functional.conv2d if x.dim() == 4 else functional.conv1d
+    for linear, norm in zip(mlp.linears, mlp.norms, strict=True):
+        x = convolution(x, linear.weight.view(*linear.weight.shape, *[1] * (x.dim() - 2)))
+        running = norm.running_mean, norm.running_var
+        x = functional.batch_norm(x, *running, norm.weight, norm.bias, training=True).relu_()
+    return x
+
+
+def _fused(mlp: Any, x: Tensor) -> Tensor:
+    return mlp(x.movedim(1, -1), None).movedim(-1, 1)
+
+
+def _abstract(
+    ops: Any, run: Callable, layer: Any, points: Tensor, features: Tensor
+) -> tuple[Tensor, Tensor]:
     xyz, mlp = points.mT.contiguous(), layer.mlps[0]
     if layer.num_samples is None:
-        return points[:, :1], mlp(torch.cat([xyz, features], 1), None).max(2, keepdim=True).values
+        return points[:, :1], run(mlp, torch.cat([xyz, features], 1)).max(2, keepdim=True).values
     centres = ops.gather_operation(xyz, ops.furthest_point_sample(points, layer.num_samples))
     queries = centres.mT.contiguous()
     idx = ops.ball_query(layer.radius[0], layer.k[0], points, queries)
     offsets = ops.grouping_operation(xyz, idx) - centres[..., None]
     x = torch.cat([offsets, ops.grouping_operation(features, idx)], 1)
-    return queries, mlp(x.flatten(2), None).unflatten(2, idx.shape[1:]).max(3).values
+    return queries, run(mlp, x).max(3).values.contiguous()
 
 
-def _on_peer(ops: Any, model: Any, points: Tensor, features: Tensor) -> Tensor:
+def _on_peer(ops: Any, run: Callable, points: Tensor, features: Tensor, model: Any) -> Tensor:
     finer = []
     for layer in model.encoder:
         finer.append((points, features))
-        points, features = _abstract(ops, layer, points, features)
-    if isinstance(model, PointNet2Classifier):
-        return model.head(points, features, None)[..., 0]
-    for layer in model.decoder:
+        points, features = _abstract(ops, run, layer, points, features)
+    for layer in getattr(model, "decoder", ()):
         fine, skip = finer.pop()
         distance, idx = ops.three_nn(fine, points)
         weight = 1 / (distance + 1e-8)
-        carried = ops.three_interpolate(features, idx, weight / weight.sum(2, keepdim=True))
-        points, features = fine, layer.mlp(torch.cat([carried, skip], 1), None)
-    return model.head(points, features, None)
+        weight /= weight.sum(2, keepdim=True)
+        carried = ops.three_interpolate(features.contiguous(), idx, weight)
+        points, features = fine, run(layer.mlp, torch.cat([carried, skip], 1))
+    return model.head.logits(run(model.head.mlp, features).mT).mT.squeeze(2)
 
 
 def _trainer(model: torch.nn.Module, forward: Callable, labels: Tensor) -> Callable[[], Tensor]:
@@ -48,7 +64,7 @@ def _trainer(model: torch.nn.Module, forward: Callable, labels: Tensor) -> Calla
     def step() -> Tensor:
         optimizer.zero_grad()
         logits = forward(model)
-        torch.nn.functional.cross_entropy(logits, labels).backward()
+        functional.cross_entropy(logits, labels).backward()
         optimizer.step()
         return logits.detach()
 
@@ -74,8 +90,12 @@ def _training(device: torch.device, kind: Any, b: int, n: int, padded: bool = Fa
     contest = Contest(ours, agree=_close)
     if device.type == "cuda" and installed("pointnet2_ops._ext"):
         ops = installed("pointnet2_ops.pointnet2_utils")
-        theirs = partial(_on_peer, ops, points=points, features=features)
-        contest.peers["pointnet2_ops"] = _trainer(model, theirs, labels)
+        for name, run in {
+            "pointnet2_ops": _convolve,
+            "pointnet2_ops with our MLPs": _fused,
+        }.items():
+            theirs = partial(_on_peer, ops, run, points, features)
+            contest.peers[name] = _trainer(model, theirs, labels)
     return contest
 
 

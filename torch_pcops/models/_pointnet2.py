@@ -36,11 +36,12 @@ class _Head(nn.Module):
         super().__init__()
         self.mlp = SharedMLP(in_channels, widths)
         self.dropout = nn.Dropout(dropout)
-        self.logits = nn.Conv1d(widths[-1], integer("num_classes", classes, 1), 1)
+        self.logits = nn.Linear(widths[-1], integer("num_classes", classes, 1))
 
     def forward(self, points: Tensor, features: Tensor, lengths: Tensor | None) -> Tensor:
         valid = None if lengths is None else present(points, lengths)
-        return zero_padding(self.logits(self.dropout(self.mlp(features, valid))), valid)
+        logits = self.logits(self.dropout(self.mlp(features.mT, valid)))
+        return zero_padding(logits, valid).mT.contiguous()
 
 
 class PointNet2Classifier(nn.Module):

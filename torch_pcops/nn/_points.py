@@ -30,15 +30,15 @@ def _check_cloud(prefix: str, points: Any, features: Any, channels: int) -> None
 
 
 def present(points: Tensor, lengths: Tensor | None) -> Tensor:
-    """(B, 1, N) bool: the points that are finite and not padding."""
+    """(B, N) bool: the points that are finite and not padding."""
     valid = points.isfinite().all(2)
     if lengths is not None:
         valid &= torch.arange(points.shape[1], device=points.device) < lengths[:, None]
-    return valid[:, None]
+    return valid
 
 
 def zero_padding(x: Tensor, valid: Tensor | None) -> Tensor:
-    return x if valid is None else x.where(valid, 0)
+    return x if valid is None else x.where(valid[..., None], 0)
 
 
 def _radius(value: Any) -> float:
@@ -88,10 +88,8 @@ class SetAbstraction(nn.Module):
         radii = [] if radius is None else radius if isinstance(radius, Sequence) else [radius]
         ks = k if isinstance(k, Sequence) else [k] * len(radii)
         scales: Sequence[Any] = channels if isinstance(radius, Sequence) else [channels]
-        if (
-            (isinstance(radius, Sequence)
-            and not 0 < len(radii) == len(scales))
-            or len(ks) != len(radii)
+        if (isinstance(radius, Sequence) and not 0 < len(radii) == len(scales)) or len(ks) != len(
+            radii
         ):
             raise ValueError(
                 "channels and k must have one entry for each radius, "
@@ -126,9 +124,9 @@ class SetAbstraction(nn.Module):
         """
         _check_cloud("", points, features, self.in_channels)
         chosen = furthest_point_sample(points, self.num_samples or 1, lengths=lengths)
-        found = (chosen >= 0)[:, None]
+        found = chosen >= 0
         padded = lengths is not None or points.shape[1] < chosen.shape[1]
-        new_lengths = found.sum((1, 2)) if padded else None
+        new_lengths = found.sum(1) if padded else None
         # Offsets are taken at full precision, whatever the MLP then computes in.
         xyz = points.mT.to(torch.promote_types(points.dtype, torch.float32)).contiguous()
         if self.num_samples is None:
@@ -136,7 +134,7 @@ class SetAbstraction(nn.Module):
             return points.new_zeros(points.shape[0], 1, 3), pooled, new_lengths
 
         centres = gather_points(xyz, chosen)
-        queries = (centres if padded else centres.where(found, math.nan)).mT
+        queries = (centres if padded else centres.where(found[:, None], math.nan)).mT
         queries = queries.to(points.dtype).contiguous()
         scales = []
         for mlp, radius, k in zip(self.mlps, self.radius, self.k, strict=True):
@@ -144,22 +142,22 @@ class SetAbstraction(nn.Module):
             idx = idx.where(idx >= 0, idx[..., :1])
             offsets = group_points(xyz, idx) - centres[..., None]
             x = self._join(offsets, None if features is None else group_points(features, idx))
-            x = mlp(x.flatten(2), (idx >= 0).flatten(1)[:, None] if padded else None)
-            scales.append(x.unflatten(2, (self.num_samples, k)).max(3).values)
-        pooled = torch.cat(scales, 1) if len(scales) > 1 else scales[0]
-        return queries, zero_padding(pooled, found if padded else None), new_lengths
+            scales.append(mlp(x, idx >= 0 if padded else None).max(2).values)
+        pooled = torch.cat(scales, 2) if len(scales) > 1 else scales[0]
+        return queries, zero_padding(pooled, found if padded else None).mT.contiguous(), new_lengths
 
     def _pool_cloud(
         self, xyz: Tensor, features: Tensor | None, valid: Tensor, padded: bool
     ) -> Tensor:
         x = self.mlps[0](zero_padding(self._join(xyz, features), valid), valid if padded else None)
         # After a ReLU, zero never wins over a real point.
-        return zero_padding(x, valid).max(2, keepdim=True).values
+        return zero_padding(x, valid).max(1).values[..., None]
 
     def _join(self, xyz: Tensor, features: Tensor | None) -> Tensor:
+        """The MLP's input, with channels last."""
         if features is None:
-            return xyz.to(next(self.parameters()).dtype)
-        return torch.cat([xyz.to(features.dtype), features], 1)
+            return xyz.movedim(1, -1).to(next(self.parameters()).dtype)
+        return torch.cat([xyz.movedim(1, -1).to(features.dtype), features.movedim(1, -1)], -1)
 
 
 class FeaturePropagation(nn.Module):
@@ -228,8 +226,8 @@ class FeaturePropagation(nn.Module):
         # The floors keep coincident points, and points with no neighbour, finite in both passes.
         weight = dist2.clamp(min=1e-16).rsqrt()
         weight = weight / weight.sum(2, keepdim=True).clamp(min=1e-30)
-        x = interpolate_points(coarse_features, idx, weight)
+        x = interpolate_points(coarse_features, idx, weight).mT
         valid = None if lengths is None else present(points, lengths)
         if features is not None:
-            x = torch.cat([x, zero_padding(features, valid).to(x.dtype)], 1)
-        return zero_padding(self.mlp(x, valid), valid)
+            x = torch.cat([x, zero_padding(features.mT, valid).to(x.dtype)], 2)
+        return zero_padding(self.mlp(x, valid), valid).mT.contiguous()
