@@ -63,7 +63,7 @@ def test_batches_too_large_for_one_pass_match_their_images(device):
 
 
 def hard_pair(scale):
-    """Bright and dark patches that vary by one step of an 8-bit colour, and flat ones, by texture."""
+    """Texture beside bright and dark patches that vary by one step of an 8-bit colour, or less."""
     images = torch.rand(2, 1, 40, 64, dtype=torch.float64)
     specks = (images < 0.03) * 0.0721 / 255
     images[..., :14, 10:] = 1 - specks[..., :14, 10:]

@@ -26,7 +26,8 @@ def _settings(block_size: int, kind: str, eps: float) -> tuple[int, int, float]:
 
 
 @operator(
-    "photometric_loss(Tensor estimate, Tensor target, int block_size, str kind, float eps) -> Tensor"
+    "photometric_loss(Tensor estimate, Tensor target, int block_size, str kind, float eps) "
+    "-> Tensor"
 )
 def _photometric_loss(
     estimate: Tensor, target: Tensor, block_size: int, kind: str, eps: float

@@ -12,9 +12,6 @@ from torch_pcops._operator import operator, raw
 _fill_matches = raw("proj_nn")
 
 
-@operator(
-    "proj_nn(Tensor xyz0, Tensor xyz1, Tensor intrinsics, int patch_size, bool legacy) -> Tensor"
-)
 def match_projections(
     xyz0: Tensor, xyz1: Tensor, intrinsics: Tensor, patch_size: int, legacy: bool
 ) -> Tensor:
@@ -29,26 +26,26 @@ def match_projections(
     return idx
 
 
-@match_projections.gradient
+@operator("proj_nn(Tensor xyz0, Tensor xyz1, Tensor intrinsics, int patch_size) -> Tensor")
+def _proj_nn(xyz0: Tensor, xyz1: Tensor, intrinsics: Tensor, patch_size: int) -> Tensor:
+    return match_projections(xyz0, xyz1, intrinsics, patch_size, False)
+
+
+@_proj_nn.gradient
 class ProjNNFunction(Function):
     """:func:`proj_nn` as ``apply(xyz0, xyz1, intrinsics, patch_size)``."""
 
     @staticmethod
     def forward(
-        ctx: Any,
-        xyz0: Tensor,
-        xyz1: Tensor,
-        intrinsics: Tensor,
-        patch_size: int,
-        _legacy: bool = False,
+        ctx: Any, xyz0: Tensor, xyz1: Tensor, intrinsics: Tensor, patch_size: int
     ) -> Tensor:
-        idx = match_projections(xyz0, xyz1, intrinsics, patch_size, _legacy)
+        idx = _proj_nn(xyz0, xyz1, intrinsics, patch_size)
         ctx.mark_non_differentiable(idx)
         return idx
 
     @staticmethod
     def backward(ctx: Any, _: Tensor) -> tuple[None, ...]:
-        return (None,) * 5
+        return (None,) * 4
 
 
 def proj_nn(xyz0: Tensor, xyz1: Tensor, intrinsics: Tensor, patch_size: int) -> Tensor:
@@ -74,4 +71,4 @@ def proj_nn(xyz0: Tensor, xyz1: Tensor, intrinsics: Tensor, patch_size: int) -> 
         >>> proj_nn(xyz1 + torch.tensor([0.9, 0, 0]), xyz1, torch.eye(3), 1)
         tensor([[[ 1,  2, -1]]])
     """
-    return match_projections(xyz0, xyz1, intrinsics, patch_size, False)
+    return _proj_nn(xyz0, xyz1, intrinsics, patch_size)

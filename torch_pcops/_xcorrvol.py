@@ -13,7 +13,7 @@ _fill_volume = raw("xcorrvol")
 _fill_gradients = raw("xcorrvol_backward")
 
 _MAX_BLOCK = 255
-_MAX_DISPS = 2**24
+_MAX_DISPS = 2**22
 
 
 def _batch_of(left: Tensor) -> tuple[str, ...]:

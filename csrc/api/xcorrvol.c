@@ -11,7 +11,7 @@ static pcops_status validate(pcops_context* ctx, const pcops_xcorrvol_args* a) {
   PCOPS_REQUIRE(ctx, (a->batch | a->channels | a->height | a->width | a->disps) >= 0,
                 "sizes must not be negative");
   PCOPS_REQUIRE(ctx, pcops_max(pcops_max(a->height, a->width), a->disps) <= PCOPS_XCORRVOL_MAX_SIDE,
-                "height, width and n_disps must be at most 2^24");
+                "height, width and n_disps must be at most 2^22");
   PCOPS_REQUIRE(ctx, a->block >= 1 && a->block <= PCOPS_XCORRVOL_MAX_BLOCK,
                 "block_size must be from 1 to 255");
   return PCOPS_OK;

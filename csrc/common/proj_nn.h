@@ -1,7 +1,6 @@
 #ifndef PCOPS_COMMON_PROJ_NN_H
 #define PCOPS_COMMON_PROJ_NN_H
 
-#include "common/distance.h"
 #include "common/generic.h"
 #include "pcops/proj_nn.h"
 
@@ -41,31 +40,16 @@ PCOPS_INLINE int64_t proj_index(const pcops_proj_nn_args* a, int64_t b, int v, i
   return ((a->legacy ? b * a->height : 0) + v) * a->width + u;
 }
 
-PCOPS_GENERIC real proj_dist2(const real* point, const real* candidate) {
-  const real dx = point[0] - candidate[0], dy = point[1] - candidate[1];
-  const real dz = point[2] - candidate[2];
-  return sizeof(real) == sizeof(float) ? (real)pcops_dist2_f32((float)dx, (float)dy, (float)dz)
-                                       : (real)pcops_dist2_f64(dx, dy, dz);
-}
+// The part of a patch that lies in the image; `right` and `bottom` are exclusive.
+typedef struct {
+  int left, top, right, bottom;
+} proj_patch;
 
-PCOPS_GENERIC int64_t search_patch(const pcops_proj_nn_args* a, int64_t b, const real* point,
-                                   proj_corner corner) {
-  const int u_end = (int)pcops_min(corner.u + a->patch, a->width);
-  const int v_end = (int)pcops_min(corner.v + a->patch, a->height);
-  real least = proj_ceiling(a);
-  int best_u = -1, best_v = 0;
-  for (int v = corner.v < 0 ? 0 : corner.v; v < v_end; v++) {
-    const real* row = (const real*)a->xyz1 + (b * a->height + v) * a->width * 3;
-    for (int u = corner.u < 0 ? 0 : corner.u; u < u_end; u++) {
-      const real distance = proj_dist2(point, row + u * 3);
-      if (distance < least) {
-        least = distance;
-        best_u = u;
-        best_v = v;
-      }
-    }
-  }
-  return best_u < 0 ? -1 : proj_index(a, b, best_v, best_u);
+PCOPS_INLINE proj_patch clip_patch(const pcops_proj_nn_args* a, proj_corner corner) {
+  const proj_patch patch = {corner.u < 0 ? 0 : corner.u, corner.v < 0 ? 0 : corner.v,
+                            (int)pcops_min(corner.u + a->patch, a->width),
+                            (int)pcops_min(corner.v + a->patch, a->height)};
+  return patch;
 }
 
 #endif

@@ -158,8 +158,7 @@ PCOPS_INLINE vreal census_root(vreal t, vreal eps) {
 #else
   const vreal r = _mm256_rsqrt_ps(x);
 #endif
-  // The bound keeps an overflowed x from giving inf * 0.
-  return vfma(vfma(vmin(-x * r, vsplat(0)), r, vsplat(1)), r * 0.5F, r);
+  return r * vfma(x * r, r * -0.5F, vsplat(1.5F));
 #else
   return 1 / vsqrt(x);
 #endif

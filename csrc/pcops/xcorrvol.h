@@ -4,7 +4,7 @@
 
 #include "pcops/core.h"
 
-enum { PCOPS_XCORRVOL_MAX_BLOCK = 255, PCOPS_XCORRVOL_MAX_SIDE = 1 << 24 };
+enum { PCOPS_XCORRVOL_MAX_BLOCK = 255, PCOPS_XCORRVOL_MAX_SIDE = 1 << 22 };
 
 // volume[b, d, y, x] is the sum over channels of dot / (sqrt(s0 * s1) + 1e-8), where dot, s0 and s1
 // are the centred sums of products of the window of `left` at (y, x) and that of `right` at

@@ -65,7 +65,9 @@ def proj_nn(xyz0, xyz1, intrinsics, patch_size):
 
 def xcorrvol_inputs(n):
     left, right = torch.randn(2, 2, 2, n // 2 + 2, n + 1, dtype=torch.float64)
-    return {"left": left.clone(), "right": right.clone(), "n_disps": 5, "block_size": 4}
+    # A window at the corner holds only two values, which must not be nearly equal.
+    stripes = 6 * (torch.arange(n // 2 + 2)[:, None] % 2) - 3
+    return {"left": left + stripes, "right": right - stripes, "n_disps": 5, "block_size": 4}
 
 
 def photometric_inputs(kind, n):

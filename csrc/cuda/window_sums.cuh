@@ -1,0 +1,63 @@
+// Sums over sliding windows, a run of them to a thread.
+#pragma once
+
+#include "cuda/runtime.cuh"
+
+namespace pcops {
+
+constexpr int kRun = 8;
+
+// The windows of one part share their middle, so each is the middle and a suffix before it, plus a
+// prefix after it. That needs `block` to be at least kPart - 1.
+template <int kPart, typename Sum, int kFields, typename Add>
+__device__ __forceinline__ void sum_parts(Sum (&sums)[kRun][kFields], int block, Add add) {
+#pragma unroll
+  for (int first = 0; first < kRun; first += kPart) {
+    Sum before[kFields] = {}, after[kFields] = {};
+#pragma unroll(kPart == kRun ? 2 : 1)
+    for (int i = kPart - 1; i < block; i++) add(first + i, before);
+#pragma unroll
+    for (int i = kPart - 1; i >= 0; i--) {
+      if (i < kPart - 1) add(first + i, before);
+#pragma unroll
+      for (int f = 0; f < kFields; f++) sums[first + i][f] = before[f];
+    }
+#pragma unroll
+    for (int i = 1; i < kPart; i++) {
+      add(first + block - 1 + i, after);
+#pragma unroll
+      for (int f = 0; f < kFields; f++) sums[first + i][f] += after[f];
+    }
+  }
+}
+
+// sums[i] covers terms i to i + block - 1, where `add(j, fields)` adds term j to each field. No sum
+// is ever subtracted: a large term, or a NaN, reaches only the windows that hold it.
+template <typename Sum, int kFields, typename Add>
+__device__ __forceinline__ void sum_run(Sum (&sums)[kRun][kFields], int block, Add add) {
+  if (block >= 7) {
+    sum_parts<8>(sums, block, add);
+  } else if (block >= 3) {
+    sum_parts<4>(sums, block, add);
+  } else {
+    sum_parts<1>(sums, block, add);
+  }
+}
+
+// The same for one field of terms that lie `stride` apart.
+template <typename Sum>
+__device__ __forceinline__ void sum_run(Sum (&sums)[kRun], int block, const Sum* terms,
+                                        int stride) {
+  Sum fields[kRun][1];
+  sum_run(fields, block, [&](int j, Sum* sum) { *sum += terms[j * stride]; });
+#pragma unroll
+  for (int i = 0; i < kRun; i++) sums[i] = fields[i][0];
+}
+
+template <typename T>
+__device__ __forceinline__ T* shared_memory() {
+  extern __shared__ __align__(16) char bytes[];
+  return reinterpret_cast<T*>(bytes);
+}
+
+}  // namespace pcops
