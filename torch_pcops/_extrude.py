@@ -26,7 +26,7 @@ def _extrude(seg_map: Tensor, height_field: Tensor, max_height: int) -> Tensor:
 def _sum_columns(grad_volume: Tensor, height_field: Tensor) -> Tensor:
     grad_volume = dense("grad_volume", grad_volume, "B", "H", "W", "max_height")
     height_field = dense("height_field", height_field, "B", "1", "H", "W")
-    sums = grad_volume.new_empty(height_field.shape)
+    sums = grad_volume.new_empty(*height_field.shape)
     _fill_column_sums(grad_volume, height_field, sums)
     return sums
 

@@ -47,7 +47,7 @@ def _fill_nothing(*args: Any) -> None:
 
 def raw(name: str) -> Callable[..., None]:
     """The native operator `name`, raising typed errors and doing nothing on fake tensors."""
-    op = getattr(torch.ops.torch_pcops_raw, name).default
+    op = getattr(torch.ops.torch_pcops_raw, name).default.op
     _RAW.impl(name, _fill_nothing, "Meta")
     _RAW.impl(name, torch.library.fallthrough_kernel, "Autograd")
 
@@ -82,12 +82,14 @@ class Operator:
         _FUNCTIONAL.impl(self.name, compute, "CompositeExplicitAutograd")
         _FUNCTIONAL.impl(self.name, self._autograd_kernel, "Autograd")
         self.op = getattr(torch.ops.torch_pcops, self.name).default
-        self._apply = self._without_derivative().apply
+        self.gradient(self._without_derivative())
         self.fake(compute)
 
     def gradient(self, function: _FunctionType) -> _FunctionType:
         """Decorates the Function that differentiates this operator, with the same arguments."""
-        self._apply = function.apply
+        self._function = function
+        # Function.apply spends microseconds preparing for the transforms that a call refuses.
+        self._apply = super(Function, function).apply  # type: ignore[misc]
         return function
 
     def fake(self, shapes: Callable[..., Any]) -> Callable[..., Any]:
@@ -110,7 +112,7 @@ class Operator:
         if forward_ad._current_level >= 0:
             self._refuse_transform()
         if is_grad_enabled() and _any_requires_grad(*args):
-            return self._apply(*args)
+            return self._function.apply(*args)
         with torch._C._AutoDispatchBelowAutograd():
             return self.op(*args)
 

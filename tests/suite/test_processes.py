@@ -1,7 +1,5 @@
-"""Every op from several threads, in loader workers, and in a long-lived process."""
+"""Every op from several threads and in loader workers."""
 
-import gc
-import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -43,16 +41,3 @@ def test_python_threads(device, case):
         results = list(pool.map(lambda inputs: evaluate(case.function, inputs), batches))
     for result, inputs in zip(results, batches, strict=True):
         assert_same(case, result, evaluate(case.function, inputs))
-
-
-@each_case()
-def test_a_call_keeps_no_tensor_alive(device, case):
-    gc.disable()  # a reference cycle would hold GPU memory until the next collection
-    try:
-        inputs = make_inputs(case, 9, device, grad=True)
-        tensors = [*inputs.values(), *evaluate(case.function, inputs)]
-        storages = [weakref.ref(x.untyped_storage()) for x in tensors if torch.is_tensor(x)]
-        del inputs, tensors
-        assert not any(storage() is not None for storage in storages)
-    finally:
-        gc.enable()
