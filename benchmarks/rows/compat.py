@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from functools import cache, partial
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,17 +11,21 @@ from benchmarks import workloads
 from benchmarks.rows import Call, Contest, Row
 from torch_pcops import _gather, sparse
 from torch_pcops.compat import (
+    ball_query_ext,
     chamfer,
     extrude_tensor_ext,
     knn_cuda,
+    knn_ext,
     mmcv_ops,
-    pointnet2_batch_cuda,
+    pointnet2_cuda,
     torchsparse,
     torchsparse_cuda,
 )
 from torch_pcops.compat.pointnet2_ops import pointnet2_utils
+from torch_pcops.compat.torchsparse import nn as spnn
 from torch_pcops.compat.torchsparse.nn import functional
 
+# The adapter's call, then the native one.
 _Pair = tuple[Call, Call]
 # The scan, batch size, points and samples.
 _CLOUDS = {
@@ -42,77 +45,116 @@ def _cloud(device: torch.device, name: str) -> tuple[Tensor, Tensor, Tensor]:
 
 
 @cache
-def _voxels(device: torch.device) -> Tensor:
-    return workloads.voxels("semantickitti", 4 if device.type == "cuda" else 1, 0.05).to(device)
+def _voxels(device: torch.device) -> tuple[Tensor, Tensor]:
+    """The same voxels with the batch index last and first."""
+    coords = workloads.voxels("semantickitti", 4 if device.type == "cuda" else 1, 0.05).to(device)
+    return coords.roll(-1, 1), coords
 
 
-def _sample(name: str, device: torch.device) -> _Pair:
+def _sample(name: str, buffer: bool, device: torch.device) -> _Pair:
     xyz, idx, _ = _cloud(device, name)
-    functions = pointnet2_utils.furthest_point_sample, ops.furthest_point_sample
-    return partial(functions[0], xyz, idx.shape[1]), partial(functions[1], xyz, idx.shape[1])
+    (b, n, _), m = xyz.shape, idx.shape[1]
+    native = partial(ops.furthest_point_sample, xyz, m)
+    if buffer:
+        args = b, n, m, xyz, xyz.new_empty(b, n), idx.clone()
+        return partial(pointnet2_cuda.furthest_point_sampling_wrapper, *args), native
+    return partial(pointnet2_utils.furthest_point_sample, xyz, m), native
 
 
-def _ball(device: torch.device) -> _Pair:
-    xyz, _, centres = _cloud(device, "room")
-    native = partial(ops.ball_query, centres, xyz, 0.2, 64)
-    return partial(pointnet2_utils.ball_query, 0.2, 64, xyz, centres), native
+def _ball(name: str, radius: float, k: int, buffer: bool, device: torch.device) -> _Pair:
+    xyz, _, centres = _cloud(device, name)
+    adapter = partial(pointnet2_utils.ball_query, radius, k, xyz, centres)
+    if buffer:
+        args = *xyz.shape[:2], centres.shape[1], 0.0, radius, k, centres, xyz, adapter()
+        adapter = partial(ball_query_ext.ball_query_wrapper, *args)
+    return adapter, partial(ops.ball_query, centres, xyz, radius, k)
 
 
-def _three_nn(device: torch.device) -> _Pair:
-    xyz, _, centres = _cloud(device, "lidar")
-    return partial(pointnet2_utils.three_nn, xyz, centres), partial(ops.knn, xyz, centres, 3)
+def _three_nn(name: str, buffer: bool, device: torch.device) -> _Pair:
+    xyz, _, centres = _cloud(device, name)
+    adapter = partial(pointnet2_utils.three_nn, xyz, centres)
+    if buffer:
+        args = *xyz.shape[:2], centres.shape[1], xyz, centres, *adapter()
+        adapter = partial(pointnet2_cuda.three_nn_wrapper, *args)
+    return adapter, partial(ops.knn, xyz, centres, 3)
 
 
-def _knn(adapter: Callable[[Tensor], Any], device: torch.device) -> _Pair:
+def _knn(module: str, device: torch.device) -> _Pair:
     xyz = _cloud(device, "small")[0]
-    return partial(adapter, xyz), partial(ops.knn, xyz, xyz, 20)
+    native = partial(ops.knn, xyz, xyz, 20)
+    dist2, idx = native()
+    adapters: dict[str, Call] = {
+        "mmcv_ops": partial(mmcv_ops.knn, 20, xyz),
+        "knn_cuda": partial(knn_cuda.KNN(20, transpose_mode=True), xyz, xyz),
+        "knn_ext": partial(knn_ext.knn_wrapper, 32, 1024, 1024, 20, xyz, xyz, idx.int(), dist2),
+    }
+    return adapters[module], native
 
 
-def _chamfer(device: torch.device) -> _Pair:
-    xyz, _, centres = _cloud(device, "lidar")
-    return partial(chamfer.forward, xyz, centres), partial(ops.chamfer_distance, xyz, centres)
+def _chamfer(name: str, backward: bool, device: torch.device) -> _Pair:
+    a, _, b = _cloud(device, name)
+    if not backward:
+        return partial(chamfer.forward, a, b), partial(ops.chamfer_distance, a, b)
+    dist1, dist2, idx1, idx2 = chamfer.forward(a, b)
+    leaves = [cloud.clone().requires_grad_() for cloud in (a, b)]
+    loss = ops.chamfer_distance(*leaves)
+    native = partial(torch.autograd.grad, loss, leaves, torch.ones_like(loss), retain_graph=True)
+    return partial(chamfer.backward, a, b, idx1, idx2, dist1, dist2), native
 
 
-def _gathering(backward: bool, device: torch.device) -> _Pair:
-    xyz, idx, _ = _cloud(device, "room")
-    features, out = xyz.new_zeros(8, 128, 40000), xyz.new_zeros(8, 128, 2048)
-    sizes = 8, 128, 40000, 2048
-    if backward:
-        adapter = partial(pointnet2_batch_cuda.gather_points_grad_wrapper, *sizes)
-        return partial(adapter, out, idx, features), partial(
-            _gather._gather_backward, out, idx, 40000
+def _reading(kind: str, form: str, device: torch.device) -> _Pair:
+    """`form` is "function", "buffer" or "backward"."""
+    xyz, idx, centres = _cloud(device, "lidar" if kind == "interpolate" else "room")
+    where: tuple[Tensor, ...]
+    calls: tuple[Callable, ...]
+    if kind == "gather":
+        shape, where = (8, 128, 40000), (idx,)
+        calls = ops.gather_points, _gather._gather_backward, pointnet2_utils.gather_operation
+    elif kind == "group":
+        shape = 8, 128, 2048
+        where = (pointnet2_utils.ball_query(0.4, 32, centres, centres[:, :1024]),)
+        calls = ops.group_points, _gather._group_backward, pointnet2_utils.grouping_operation
+    else:
+        shape, where = (4, 256, 4096), pointnet2_utils.three_nn(xyz, centres)[::-1]
+        calls = (
+            ops.interpolate_points,
+            _gather._interpolate_backward,
+            pointnet2_utils.three_interpolate,
         )
-    adapter = partial(pointnet2_batch_cuda.gather_points_wrapper, *sizes)
-    return partial(adapter, features, idx, out), partial(ops.gather_points, features, idx)
+    features = torch.randn(shape, device=device)
+    native = partial(calls[0], features, *where)
+    if form == "function":
+        return partial(calls[2], features, *where), native
+    out, name = native(), "three_interpolate" if kind == "interpolate" else f"{kind}_points"
+    sizes = *shape, *out.shape[2:]
+    if form == "buffer":
+        fill = getattr(pointnet2_cuda, f"{name}_wrapper")
+        return partial(fill, *sizes, features, *where, out), native
+    if kind == "interpolate":
+        sizes = *out.shape, shape[2]
+    add = getattr(pointnet2_cuda, f"{name}_grad_wrapper")
+    return partial(add, *sizes, out, *where, features), partial(calls[1], out, *where, shape[2])
 
 
-def _grouping_backward(device: torch.device) -> _Pair:
-    centres = _cloud(device, "room")[2]
-    idx = pointnet2_utils.ball_query(0.4, 32, centres, centres[:, :1024])
-    grad, sums = torch.randn(8, 128, 1024, 32, device=device), centres.new_zeros(8, 128, 2048)
-    adapter = partial(pointnet2_batch_cuda.group_points_grad_wrapper, 8, 128, 2048, 1024, 32)
-    return partial(adapter, grad, idx, sums), partial(_gather._group_backward, grad, idx, 2048)
+def _extrusion(layer: bool, device: torch.device) -> _Pair:
+    size = 1536 if device.type == "cuda" else 480
+    maps = [image.to(device) for image in workloads.city(size, 640)]
+    native = partial(ops.extrude, *maps, 640)
+    if layer:
+        return partial(extrude_tensor_ext.TensorExtruder(640), *maps), native
+    return partial(extrude_tensor_ext.forward, *maps, 640), native
 
 
-def _interpolation(device: torch.device) -> _Pair:
-    xyz, _, centres = _cloud(device, "lidar")
-    weight, idx = pointnet2_utils.three_nn(xyz, centres)
-    args = torch.randn(4, 256, 4096, device=device), idx, weight
-    return partial(pointnet2_utils.three_interpolate, *args), partial(ops.interpolate_points, *args)
-
-
-def _extrusion(device: torch.device) -> _Pair:
-    labels, heights = workloads.city(480, 640)
-    args = labels.to(device), heights.to(device), 640
-    return partial(extrude_tensor_ext.forward, *args), partial(ops.extrude, *args)
+def _features(device: torch.device, *shape: int) -> Tensor:
+    dtype = torch.float16 if device.type == "cuda" else torch.float32
+    return torch.randn(shape, device=device, dtype=dtype)
 
 
 def _layer(size: int, stride: int, cached: bool, device: torch.device) -> _Pair:
-    coords, dtype = _voxels(device), torch.float16 if device.type == "cuda" else torch.float32
-    feats = torch.randn(len(coords), 64, device=device, dtype=dtype)
-    weight = torch.randn(size**3, 64, 64, device=device, dtype=dtype)
-    old = partial(torchsparse.SparseTensor, feats, coords.roll(-1, 1))
-    new = partial(sparse.SparseTensor, feats, coords)
+    last, first = _voxels(device)
+    feats, weight = _features(device, len(last), 64), _features(device, size**3, 64, 64)
+    old = partial(torchsparse.SparseTensor, feats, last)
+    new = partial(sparse.SparseTensor, feats, first)
     old_input, new_input = (cache(old), cache(new)) if cached else (old, new)
     return (
         lambda: functional.conv3d(old_input(), weight, size, stride=stride),
@@ -120,30 +162,100 @@ def _layer(size: int, stride: int, cached: bool, device: torch.device) -> _Pair:
     )
 
 
-def _pair_lists(device: torch.device) -> _Pair:
-    coords = _voxels(device)
-    feats, weight = torch.randn(len(coords), 64).to(device), torch.randn(27, 64, 64).to(device)
-    x = torchsparse.SparseTensor(feats, coords.roll(-1, 1))
+def _norm(device: torch.device) -> _Pair:
+    last, first = _voxels(device)
+    feats = _features(device, len(last), 64)
+    return (
+        partial(spnn.BatchNorm(64).to(device), torchsparse.SparseTensor(feats, last)),
+        partial(ops.nn.SparseBatchNorm(64).to(device), sparse.SparseTensor(feats, first)),
+    )
+
+
+def _pair_lists(form: str, device: torch.device) -> _Pair:
+    """`form` is "overwrite", "add" (version 1.4, which also takes float16) or "backward"."""
+    last = _voxels(device)[0]
+    feats, weight = _features(device, len(last), 64), _features(device, 27, 64, 64)
+    x = torchsparse.SparseTensor(feats, last)
     functional.conv3d(x, weight, 3)
     ((pairs, counts, sizes),) = x.kmaps.values()
-    args = weight, pairs.int(), counts.int().cpu()
-    out = torch.empty_like(feats)
-    adapter = partial(torchsparse_cuda.sparseconv_forward, feats, out, *args, False)
-    return adapter, partial(ops.sparse_conv, feats, *args, sizes)
+    lists = pairs.int(), counts.int().cpu()
+    if form != "add":
+        feats, weight = feats.float(), weight.float()
+    out, native = torch.zeros_like(feats), partial(ops.sparse_conv, feats, weight, *lists, sizes)
+    if form == "overwrite":
+        forward = torchsparse_cuda.sparseconv_forward
+    else:
+        forward = torchsparse.backend.convolution_forward_cuda
+    if form != "backward":
+        return partial(forward, feats, out, weight, *lists, False), native
+    grad, grad_weight = torch.randn_like(feats), torch.empty_like(weight)
+    leaves = feats.requires_grad_(), weight.requires_grad_()
+
+    # The old functions cannot keep anything from one call for the next, so time both.
+    def adapter() -> None:
+        torchsparse_cuda.sparseconv_forward(feats, out, weight, *lists, False)
+        torchsparse_cuda.sparseconv_backward(feats, out, grad, weight, grad_weight, *lists, False)
+
+    return adapter, lambda: torch.autograd.grad(native(), leaves, grad)
+
+
+def _voxelization(device: torch.device) -> _Pair:
+    first = _voxels(device)[1]
+    points, feats = first[:, 1:] / 2, torch.randn(len(first), 64, device=device)
+    cells = torch.cat([points.floor().int(), first[:, :1]], 1)
+
+    def adapter() -> Tensor:
+        hashes = functional.sphash(cells)
+        voxels = hashes.unique()
+        idx = functional.sphashquery(hashes, voxels)
+        return functional.spvoxelize(feats, idx, functional.spcount(idx, len(voxels)))
+
+    return adapter, partial(sparse.voxelize, points, feats, 1.0, batch=first[:, 0])
 
 
 def _devoxelization(device: torch.device) -> _Pair:
-    coords = _voxels(device)
-    feats, old = torch.randn(len(coords), 64, device=device), coords.roll(-1, 1)
-    points = coords[:, 1:] + torch.rand(len(coords), 3, device=device)
-    offsets = torchsparse.nn.utils.get_kernel_offsets(2, device=device)
+    last, first = _voxels(device)
+    feats = torch.randn(len(last), 64, device=device)
+    points = first[:, 1:] + torch.rand(len(last), 3, device=device)
+    offsets = spnn.utils.get_kernel_offsets(2, device=device)
 
     def adapter() -> Tensor:
-        idx = functional.sphashquery(functional.sphash(old, offsets), functional.sphash(old))
+        idx = functional.sphashquery(functional.sphash(last, offsets), functional.sphash(last))
         return functional.spdevoxelize(feats, idx.T, functional.calc_ti_weights(points, idx).T)
 
-    x = partial(sparse.SparseTensor, feats, coords)
-    return adapter, lambda: sparse.devoxelize(x(), points, 1.0, batch=coords[:, 0])
+    x = partial(sparse.SparseTensor, feats, first)
+    return adapter, lambda: sparse.devoxelize(x(), points, 1.0, batch=first[:, 0])
+
+
+def _pairs() -> Iterator[tuple[str, Callable[[torch.device], _Pair]]]:
+    for buffer, form in ((False, ""), (True, ", into buffers")):
+        for name in _CLOUDS:
+            yield f"FPS {name}{form}", partial(_sample, name, buffer)
+        yield f"ball query small{form}", partial(_ball, "small", 0.2, 32, buffer)
+        yield f"ball query room{form}", partial(_ball, "room", 0.2, 64, buffer)
+        for name in ("small", "lidar"):
+            yield f"three_nn {name}{form}", partial(_three_nn, name, buffer)
+    for module in ("mmcv_ops", "knn_cuda", "knn_ext"):
+        yield f"kNN small, {module}", partial(_knn, module)
+    for name in ("small", "lidar"):
+        yield f"chamfer {name}", partial(_chamfer, name, False)
+        yield f"chamfer {name} backward", partial(_chamfer, name, True)
+    for kind in ("gather", "group", "interpolate"):
+        yield kind, partial(_reading, kind, "function")
+        yield f"{kind}, into a buffer", partial(_reading, kind, "buffer")
+        yield f"{kind} backward, onto a buffer", partial(_reading, kind, "backward")
+    yield "extrude city", partial(_extrusion, False)
+    yield "extrude city, TensorExtruder", partial(_extrusion, True)
+    yield "Conv3d lidar 64", partial(_layer, 3, 1, True)
+    yield "Conv3d lidar 64, with its map", partial(_layer, 3, 1, False)
+    yield "Conv3d lidar 64, kernel 2, stride 2, with its map", partial(_layer, 2, 2, False)
+    yield "Conv3d lidar 64, kernel 3, stride 2, with its map", partial(_layer, 3, 2, False)
+    yield "BatchNorm lidar 64", _norm
+    yield "sparseconv_forward lidar 64", partial(_pair_lists, "overwrite")
+    yield "sparseconv_forward and backward lidar 64", partial(_pair_lists, "backward")
+    yield "convolution_forward lidar 64", partial(_pair_lists, "add")
+    yield "hash, unique, query, count and voxelize", _voxelization
+    yield "hash, query, weights and devoxelize", _devoxelization
 
 
 def _contest(pair: Callable[[torch.device], _Pair], device: torch.device) -> Contest:
@@ -153,24 +265,5 @@ def _contest(pair: Callable[[torch.device], _Pair], device: torch.device) -> Con
 
 
 def rows(device: torch.device) -> Iterator[Row]:
-    finder = knn_cuda.KNN(20, transpose_mode=True)
-    pairs: dict[str, Callable[[torch.device], _Pair]] = {
-        **{f"FPS {name}": partial(_sample, name) for name in _CLOUDS},
-        "ball query room": _ball,
-        "three_nn lidar": _three_nn,
-        "mmcv knn small": partial(_knn, partial(mmcv_ops.knn, 20)),
-        "knn_cuda small": partial(_knn, lambda xyz: finder(xyz, xyz)),
-        "chamfer lidar": _chamfer,
-        "gather room, into a buffer": partial(_gathering, False),
-        "gather room backward, onto a buffer": partial(_gathering, True),
-        "group backward, onto a buffer": _grouping_backward,
-        "three_interpolate lidar": _interpolation,
-        "extrude city 480": _extrusion,
-        "torchsparse Conv3d lidar 64": partial(_layer, 3, 1, True),
-        "torchsparse Conv3d lidar 64, with its map": partial(_layer, 3, 1, False),
-        "torchsparse Conv3d lidar 64, stride 2, with its map": partial(_layer, 2, 2, False),
-        "sparseconv_forward lidar 64": _pair_lists,
-        "torchsparse hash, query, weights and devoxelize": _devoxelization,
-    }
-    for name, pair in pairs.items():
+    for name, pair in _pairs():
         yield Row(f"compat {name}", partial(_contest, pair, device), graph=False, extra=True)
