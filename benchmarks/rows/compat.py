@@ -18,6 +18,7 @@ from torch_pcops.compat import (
     knn_ext,
     mmcv_ops,
     pointnet2_cuda,
+    torchext,
     torchsparse,
     torchsparse_cuda,
 )
@@ -145,6 +146,23 @@ def _extrusion(layer: bool, device: torch.device) -> _Pair:
     return partial(extrude_tensor_ext.forward, *maps, 640), native
 
 
+def _stereo(op: str, device: torch.device) -> _Pair:
+    args: tuple
+    if op == "nn":
+        a = workloads.scan("semantickitti")[:, :3].contiguous().to(device)
+        b = a + 0.05
+        return partial(torchext.nn, a, b), partial(ops.nearest_neighbor, a[None], b[None])
+    if op == "crosscheck":
+        args = tuple(torch.randperm(2_457_600, device=device) for _ in range(2))
+    elif op == "proj_nn":
+        args = *(x.to(device) for x in workloads.depth_pair(8)), 5
+    elif op == "xcorrvol":
+        args = *(image[0].to(device) for image in workloads.stereo_pair()), 128, 9
+    else:
+        args = *(image.to(device) for image in workloads.stereo_pair(8)), 9, "mse", 0.5
+    return partial(getattr(torchext, op), *args), partial(getattr(ops, op), *args)
+
+
 def _features(device: torch.device, *shape: int) -> Tensor:
     dtype = torch.float16 if device.type == "cuda" else torch.float32
     return torch.randn(shape, device=device, dtype=dtype)
@@ -246,6 +264,8 @@ def _pairs() -> Iterator[tuple[str, Callable[[torch.device], _Pair]]]:
         yield f"{kind} backward, onto a buffer", partial(_reading, kind, "backward")
     yield "extrude city", partial(_extrusion, False)
     yield "extrude city, TensorExtruder", partial(_extrusion, True)
+    for op in ("nn", "crosscheck", "proj_nn", "xcorrvol", "photometric_loss"):
+        yield f"torchext {op}", partial(_stereo, op)
     yield "Conv3d lidar 64", partial(_layer, 3, 1, True)
     yield "Conv3d lidar 64, with its map", partial(_layer, 3, 1, False)
     yield "Conv3d lidar 64, kernel 2, stride 2, with its map", partial(_layer, 2, 2, False)

@@ -106,6 +106,13 @@ def fnv(coords):
     return torch.tensor(hashes, dtype=torch.int64)
 
 
+def hashes(coords, offsets):
+    if offsets is None:
+        return fnv(coords)
+    moved = coords.long() + torch.nn.functional.pad(offsets, (0, 1))[:, None]
+    return fnv(moved.flatten(0, 1)).view(len(offsets), len(coords))
+
+
 def positions(queries, references):
     first = {key: i for i, key in reversed(list(enumerate(references.tolist())))}
     found = [first.get(key, -1) for key in queries.flatten().tolist()]

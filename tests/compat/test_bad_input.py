@@ -9,6 +9,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.cases import stereo
 from tests.compat import references as ref
 from tests.suite.test_bad_input import (
     RawCalls,
@@ -21,6 +22,7 @@ from tests.suite.test_bad_input import (
 from torch_pcops.compat import (
     ball_query_ext,
     chamfer,
+    ext_cpu,
     extrude_tensor_ext,
     furthest_point_sample_ext,
     knn_cuda,
@@ -70,6 +72,8 @@ def good_arguments():
         **{"table": ints(n, k, m), "offset": ints(k, 5), "row": ints(m, 5)},
         **{"kernel": floats(k, c, c), "kernel2": floats(k, c, c), "cube": floats(27, c, c)},
         "pairs": torch.stack([torch.randperm(n)[:m], torch.randperm(m)], 1).int(),
+        **{"n3": floats(n, 3), "m3": floats(m, 3), "kind": 2},
+        **{"es": floats(b, 2, 3, m), "ta": floats(b, 2, 3, m)},
         "per_offset": torch.tensor([1, 3, 2], dtype=torch.int32),
     }
 
@@ -128,11 +132,17 @@ def extruded(labels, heights, depth):
     return torch.where(torch.arange(depth) <= heights[:, 0, ..., None], labels[:, 0, ..., None], 0)
 
 
-def moved_hashes(voxels, moves):
-    if moves is None:
-        return ref.fnv(voxels)
-    moved = voxels.long() + torch.nn.functional.pad(moves, (0, 1))[:, None]
-    return ref.fnv(moved.flatten(0, 1)).view(len(moves), len(voxels))
+def nearest_within_reach(query, points):
+    dist2, idx = ref.nearest(query[None], points[None], 1)
+    return idx.masked_fill(dist2 >= 1e9, -1)[0, :, 0]
+
+
+def crosschecked(forward, backward):
+    return ref.rows_at(backward + 1, forward.clamp(min=-1)) == torch.arange(len(forward)) + 1
+
+
+def loss(es, ta, block_size, kind, eps):
+    return stereo.photometric_loss(es, ta, block_size, stereo.KINDS[kind], eps)
 
 
 def queried(queries, keys, values):
@@ -143,7 +153,7 @@ def queried(queries, keys, values):
 def trilinear(points, found, scale):
     part = (points[:, :3] / scale).frac() % 1
     corners = get_kernel_offsets(2)[:, None]
-    weights = torch.where(corners == 1, part, 1 - part).prod(2).masked_fill(found == -1, 0)
+    weights = torch.where(corners == 1, part, 1 - part).prod(2).masked_fill(found.int() < 0, 0)
     return weights / (weights.sum(0) + 1e-8)
 
 
@@ -272,7 +282,10 @@ CASES = {
     "chamfer.forward": Case(chamfer.forward, "centres xyz", chamfer_forward),
     "chamfer.backward": Case(chamfer.backward, "centres xyz idx back bm bn", chamfer_backward),
     "extrude_tensor_ext": Case(extrude_tensor_ext.forward, "labels heights k", extruded),
-    "sphash": Case(F.sphash, "voxels moves", moved_hashes),
+    "nn_cpu": Case(ext_cpu.nn_cpu, "n3 m3", nearest_within_reach),
+    "crosscheck_cpu": Case(ext_cpu.crosscheck_cpu, "keys values", crosschecked),
+    "photometric_loss_forward": Case(ext_cpu.photometric_loss_forward, "es ta k kind low", loss),
+    "sphash": Case(F.sphash, "voxels moves", ref.hashes),
     "sphashquery": Case(F.sphashquery, "queries keys", ref.positions),
     "query_forward": Case(
         lambda *args: torchsparse_cuda.query_forward(*args)[0], "queries keys values", queried

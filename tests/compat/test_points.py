@@ -191,6 +191,14 @@ def test_an_empty_ball_leaves_its_row_of_the_buffer(device):
     assert idx.tolist() == [[[-7, -7], [1, 1]]]
 
 
+@pytest.mark.cuda
+@pytest.mark.huge
+def test_balls_past_two_to_the_31():
+    centres, xyz = lattice(1, 2**21 + 9), lattice(1, 50)
+    last = pointnet2_utils.ball_query(1 / 16, 1024, xyz.cuda(), centres.cuda())[:, -20:]
+    assert_equal(last, references.balls(centres[:, -20:], xyz, 0, 1 / 16, 1024))
+
+
 def test_knn_in_each_layout(device):
     xyz, centres = lattice(2, 150), lattice(2, 9)
     dist2, idx = references.nearest(centres, xyz, 120)

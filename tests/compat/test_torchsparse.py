@@ -110,6 +110,24 @@ def test_recorded_devoxelization(device, case):
     assert_as_recorded(g, [F.spdevoxelize, F.DevoxelizeFunction.apply], idx.T, g["weights"].T)
 
 
+@pytest.mark.parametrize("scale", [3, 41])
+def test_weights_of_points_on_a_face_follow_the_callers_cell(device, scale):
+    faces = torch.arange(1, 400, device=device).float() * scale
+    x = torch.cat([faces.nextafter(faces - 1), faces, faces.nextafter(faces + 1)])
+    points, idx = torch.nn.functional.pad(x[:, None], (0, 3)), torch.zeros(8, len(x)).long()
+    upper = F.calc_ti_weights(points, idx.to(device), scale)[4]
+    assert_rounded(((x / scale).floor() + upper) * scale, x)
+
+
+@pytest.mark.cuda
+@pytest.mark.huge
+def test_hashes_past_two_to_the_31():
+    coords = torch.randint(-999, 999, (80_000_000, 4), dtype=torch.int32, device="cuda")
+    offsets = get_kernel_offsets(3)
+    last = F.sphash(coords, offsets.cuda())[:, -9:]
+    assert_equal(last, references.hashes(coords[-9:].cpu(), offsets))
+
+
 def test_recorded_hashes(backend):
     g = golden("sparse", "hash", backend)
     assert_equal(torchsparse_cuda.hash_forward(g["coords"]), g["hash"])

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from torch_pcops._arguments import dense, tensor
+from torch_pcops._arguments import coordinates, dense, tensor
 from torch_pcops._neighbors import _ball_query, knn
 from torch_pcops._operator import operator, raw
 from torch_pcops._sampling import _furthest_point_sample_with_dist, furthest_point_sample
@@ -28,6 +28,8 @@ def cloud(name: str, value: Any) -> Tensor:
     """`value` outside autograd, if it is a batch of 3D points."""
     if tensor(name, value, "B", "N", "3").shape[2] != 3:
         raise ValueError(f"{name} must have shape (B, N, 3), got {tuple(value.shape)}")
+    if not value.is_floating_point():
+        raise TypeError(f"{name} must be of a floating type, got {value.dtype}")
     return value.detach() if value.requires_grad else value
 
 
@@ -43,9 +45,7 @@ def _new_indices(like: Tensor) -> Tensor:
 def sample_into(
     idx: Tensor | None, xyz: Tensor, npoint: int, threads: int, skip_origin: bool
 ) -> Tensor:
-    xyz = dense("xyz", xyz, "B", "N", "3")
-    if xyz.dtype in (torch.float16, torch.bfloat16):
-        xyz = xyz.float()
+    xyz = coordinates("xyz", xyz, "B", "N", "3")
     ranked = torch.empty_like(xyz)
     _fill_ranked(xyz, threads, skip_origin, ranked)
     picks = furthest_point_sample(ranked, npoint)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from torch_pcops._arguments import tensor
+from torch_pcops._arguments import number, tensor
 from torch_pcops.compat import _voxels
 from torch_pcops.compat._points import constant
 from torch_pcops.compat.torchsparse.nn.functional.conv import checked_coords
@@ -17,6 +17,15 @@ from torch_pcops.compat.torchsparse.nn.functional.conv import spdownsample as sp
 from torch_pcops.compat.torchsparse.nn.utils import fapply
 from torch_pcops.compat.torchsparse.tensor import SparseTensor
 from torch_pcops.sparse._reduce import scatter_rows
+from torch_pcops.sparse._voxelize import _weights
+
+_UNIT_GRID = [1.0] * 6
+
+
+def _indices(name: str, value: Any, *dims: str) -> Tensor:
+    if tensor(name, value, *dims).dtype not in (torch.int32, torch.int64):
+        raise TypeError(f"{name} must be int32 or int64, got {value.dtype}")
+    return value
 
 
 def relu(input: SparseTensor, inplace: bool = True) -> SparseTensor:
@@ -45,17 +54,17 @@ def sphashquery(queries: Tensor, references: Tensor) -> Tensor:
 
 def spcount(coords: Tensor, num: int) -> Tensor:
     """(N,) indices -> (num,) int32: a histogram that skips negative ones."""
-    return _voxels.count(coords, num)
+    return _voxels.count(_indices("coords", coords, "N"), num)
 
 
 def spvoxelize(feats: Tensor, coords: Tensor, counts: Tensor) -> Tensor:
     """(N, C), (N,) voxel indices, (V,) -> (V, C): the mean of each voxel. -1 is skipped."""
-    return _voxels.voxelize(feats, coords, counts)
+    return _voxels.voxelize(feats, _indices("coords", coords, "N"), counts)
 
 
 def spdevoxelize(feats: Tensor, coords: Tensor, weights: Tensor) -> Tensor:
     """(V, C), (N, 8) voxel indices, (N, 8) -> (N, C). `weights` gets no gradient."""
-    return _voxels.devoxelize(feats, coords, weights)
+    return _voxels.devoxelize(feats, _indices("coords", coords, "N", "8"), weights)
 
 
 class VoxelizeFunction(Function):
@@ -87,24 +96,20 @@ class DevoxelizeFunction(Function):
 def calc_ti_weights(coords: Tensor, idx_query: Tensor, scale: float = 1) -> Tensor:
     """(8, N) trilinear weights of (N, 3 or 4) points in cells of size `scale`, z fastest.
 
-    Corners whose (8, N) `idx_query` is -1 get 0, and the rest are scaled to sum to 1.
+    Corners whose (8, N) `idx_query` is negative get 0, and the rest are scaled to sum to 1.
     """
-    xyz = constant("coords", coords, "N", "4").T[:3]
-    if len(xyz) < 3 or tensor("idx_query", idx_query, "8", "N").shape != (8, len(coords)):
+    xyz = constant("coords", coords, "N", "4")[:, :3]
+    if xyz.shape[1] < 3 or _indices("idx_query", idx_query, "8", "N").shape != (8, xyz.shape[0]):
         raise ValueError(
             "coords must have shape (N, 3) or (N, 4) and idx_query (8, N), got "
             f"{tuple(coords.shape)} and {tuple(idx_query.shape)}"
         )
-    if idx_query.device != coords.device:
-        raise ValueError(f"idx_query must be on {coords.device}, got {idx_query.device}")
-    if not 0 < scale < math.inf:
+    if not 0 < number("scale", scale) < math.inf:
         raise ValueError(f"scale must be positive and finite, got {scale}")
-    xyz = xyz.to(torch.promote_types(xyz.dtype, torch.float32))
-    low = (xyz / scale).floor() * scale
-    x, y, z = torch.stack([low + scale - xyz, xyz - low], 1)
-    weights = (x[:, None, None] * y[:, None] * z).flatten(0, 2) / scale**3
-    weights = weights.masked_fill_(idx_query == -1, 0)
-    return weights / (weights.sum(0) + 1e-8)
+    # The caller found each point's cell with PyTorch's division, whose rounding depends on the
+    # device. Another could put a point on a cell's face into the next cell.
+    positions = xyz.to(torch.promote_types(xyz.dtype, torch.float32)) / scale
+    return _weights(positions, idx_query.int(), _UNIT_GRID)
 
 
 def spcrop(
