@@ -7,8 +7,8 @@ import torch
 
 from tests.cases.sparse_tensor import random_voxels
 from tests.support import assert_equal, raises_fault
-from torch_pcops.sparse import SparseTensor, conv3d, kernel_map
-from torch_pcops.sparse._coords import POINT, UNCHECKED, reached_voxels, voxel_table
+from torch_pcops.sparse import KernelMap, SparseTensor, _route, conv3d, kernel_map
+from torch_pcops.sparse._coords import POINT, count_voxels, link_counted_voxels, link_voxels
 
 LIMIT = 2**30
 
@@ -38,6 +38,7 @@ def test_tables_and_voxel_sets_at_many_sizes(backend, set_threads, count):
     halved = (coords // torch.tensor([1, 2, 2, 2])).unique(dim=0).int()
     assert_equal(coarse.coords, halved)
     assert_equal(down.table, table_by_volume(coords, halved, 2, 2, 20))
+    assert_equal(down.transposed().table, KernelMap(down.table, len(coords)).transposed().table)
 
 
 @pytest.mark.parametrize(("reach", "batches"), [(2**17, 1024), (2**20, 1), (LIMIT - 4, LIMIT)])
@@ -102,19 +103,49 @@ def test_duplicate_output_voxels_are_an_error(device, transposed):
         kernel_map(on([[0, 0, 0, 0]], device), transposed=transposed, out_coords=twice)
 
 
-def test_unchecked_lookup_takes_any_words_and_gives_the_lowest_row(backend):
-    keys = torch.randint(-(2**31), 2**31, (500, 4)).int()
-    keys[0], keys[1] = -1, 2**31 - 1
-    repeated = keys[:400].repeat(9, 1).to(backend)
-    expected = torch.arange(500).where(torch.arange(500) < 400, -1).int()
-    assert_equal(voxel_table(repeated, keys.to(backend), POINT, UNCHECKED)[0], expected)
+def test_duplicates_that_a_stride_skips_are_an_error(device):
+    with raises_fault(ValueError, "duplicate voxels"):
+        kernel_map(on([[0, 1, 1, 1]] * 2, device), 1, 2)
 
 
 @pytest.mark.parametrize("span", [1, 3, 300, 2**12, 2**19, LIMIT])
-def test_distinct_voxels_are_sorted_whatever_their_extent(backend, span):
+def test_distinct_voxels_are_sorted_whatever_their_extent(backend, set_threads, span):
+    set_threads(3)
     voxels = random_voxels(5000, span, 3)
     repeated = voxels[torch.randint(len(voxels), (9000,))]
-    assert_equal(reached_voxels(repeated.to(backend), POINT, False), repeated.unique(dim=0))
+    distinct, inverse = repeated.unique(dim=0, return_inverse=True)
+    first = torch.full((len(distinct),), 9000).scatter_reduce(
+        0, inverse, torch.arange(9000), "amin"
+    )
+    expected = distinct, first[None].int(), inverse[None].int()
+    assert_equal(link_voxels(repeated.to(backend), POINT, False, False), expected)
+
+
+def test_four_halvings_count_their_voxels_once(backend, monkeypatch):
+    calls = []
+    monkeypatch.setattr(_route, "count_voxels", lambda *a: calls.append(a) or count_voxels(*a))
+    coords = random_voxels(5000, 70)
+    x = on(coords, backend)
+    for level in range(6):
+        x, coords = kernel_map(x, 2, 2)[1], (coords // torch.tensor([1, 2, 2, 2])).unique(dim=0)
+        assert_equal(x.coords, coords.int())
+        assert len(calls) == 1 + level // 4
+
+
+def test_counts_serve_only_their_own_layer_and_voxels(device):
+    coarse = kernel_map(on(random_voxels(500, 20), device), 2, 2)[1]
+    assert_equal(
+        kernel_map(coarse, 3, 3)[1].coords, kernel_map(on(coarse.coords, device), 3, 3)[1].coords
+    )
+    coarse.coords[:, 1:] *= 2
+    assert len(kernel_map(coarse, 2, 2)[1].coords) == len(coarse.coords)
+
+
+@pytest.mark.parametrize("error", [-1, 1])
+def test_a_wrong_count_is_an_error(backend, error):
+    coords = random_voxels(2000, 20).repeat(2, 1).to(backend)
+    with raises_fault(IndexError, "out of range"):
+        link_counted_voxels(coords, POINT, False, False, len(coords) // 2 + error)
 
 
 def test_a_cloud_does_not_depend_on_its_batch_mates(device):

@@ -5,7 +5,7 @@
 
 PCOPS_DISPATCHER(voxel_table, pcops_voxel_table_args)
 PCOPS_DISPATCHER(voxel_reach, pcops_voxel_reach_args)
-PCOPS_DISPATCHER(voxel_sort, pcops_voxel_sort_args)
+PCOPS_DISPATCHER(voxel_count, pcops_voxel_count_args)
 
 static const char bad_window[] = "kernel_size, stride, padding or dilation is beyond its limit";
 static const char bad_count[] = "the number of voxels must be from 0 to 2^31 - 1";
@@ -40,16 +40,26 @@ pcops_status pcops_voxel_table(pcops_context* ctx, const pcops_voxel_table_args*
   return args->rows + args->query_rows == 0 ? PCOPS_OK : run_voxel_table(ctx, args, PCOPS_I32);
 }
 
-pcops_status pcops_voxel_reach(pcops_context* ctx, const pcops_voxel_reach_args* args) {
-  const int64_t fanout = pcops_voxel_fanout(&args->window, args->transposed);
+static pcops_status validate_source(pcops_context* ctx, const pcops_voxel_source* from) {
+  const int64_t fanout = pcops_voxel_fanout(&from->window, from->transposed);
   PCOPS_REQUIRE(ctx, fanout > 0, bad_window);
-  PCOPS_REQUIRE(ctx, within(args->rows, 0, INT32_MAX / fanout),
+  PCOPS_REQUIRE(ctx, within(from->rows, 0, INT32_MAX / fanout),
                 "the voxels times the outputs that each reaches must be fewer than 2^31");
-  return run_voxel_reach(ctx, args, PCOPS_I32);
+  return PCOPS_OK;
 }
 
-pcops_status pcops_voxel_sort(pcops_context* ctx, const pcops_voxel_sort_args* args) {
-  PCOPS_REQUIRE(ctx, within(args->candidate_rows, 0, INT32_MAX), bad_count);
-  PCOPS_REQUIRE(ctx, args->summary.count >= 0, bad_count);
-  return args->summary.count == 0 ? PCOPS_OK : run_voxel_sort(ctx, args, PCOPS_I32);
+pcops_status pcops_voxel_count(pcops_context* ctx, const pcops_voxel_count_args* args) {
+  PCOPS_TRY(validate_source(ctx, &args->from));
+  const bool chains = pcops_voxel_fanout(&args->from.window, args->from.transposed) == 1;
+  PCOPS_REQUIRE(ctx, within(args->levels, 1, chains ? PCOPS_MAX_COUNTED_LEVELS : 1),
+                "levels must be 1, or up to 8 where a voxel reaches at most one other");
+  return run_voxel_count(ctx, args, PCOPS_I32);
+}
+
+pcops_status pcops_voxel_reach(pcops_context* ctx, const pcops_voxel_reach_args* args) {
+  const pcops_voxel_source* from = &args->from;
+  PCOPS_TRY(validate_source(ctx, from));
+  const int64_t most = from->rows * pcops_voxel_fanout(&from->window, from->transposed);
+  PCOPS_REQUIRE(ctx, within(args->count, 0, most), "count must come from pcops_voxel_count");
+  return from->rows == 0 ? PCOPS_OK : run_voxel_reach(ctx, args, PCOPS_I32);
 }

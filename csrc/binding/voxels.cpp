@@ -11,61 +11,59 @@ namespace {
 using Integers = std::vector<int64_t>;
 using Reals = std::vector<double>;
 
-constexpr int64_t kSummaryWords = sizeof(pcops_voxel_summary) / sizeof(int32_t);
-
-// The struct whose int32 members are `values`, in order.
-template <typename Struct>
-Struct from_words(const Call& call, const char* name, const Integers& values) {
-  std::array<int32_t, sizeof(Struct) / sizeof(int32_t)> words{};
-  call.within("the length of a list", std::ssize(values), words.size(), words.size());
+pcops_window window_of(const Call& call, const Integers& values) {
+  std::array<int32_t, sizeof(pcops_window) / sizeof(int32_t)> words{};
+  call.within("the length of window", std::ssize(values), words.size(), words.size());
   for (size_t i = 0; i < words.size(); i++) {
-    words[i] = static_cast<int32_t>(call.within(name, values[i], INT32_MIN, INT32_MAX));
+    words[i] = static_cast<int32_t>(call.within("window", values[i], 0, INT32_MAX));
   }
-  return std::bit_cast<Struct>(words);
+  const auto window = std::bit_cast<pcops_window>(words);
+  if (pcops_voxel_fanout(&window, true) < 0) {
+    raise(Error::kValue, "kernel_map", "the window is beyond its limits");
+  }
+  return window;
 }
 
-void voxel_table(const Tensor& coords, const Tensor& queries, const Integers& sizes, int64_t checks,
-                 const Tensor& table) {
+void voxel_table(const Tensor& coords, const Tensor& queries, const Integers& sizes,
+                 bool check_queries, const Tensor& table) {
   Call call("kernel_map");
-  const auto window = from_words<pcops_window>(call, "window", sizes);
+  const pcops_window window = window_of(call, sizes);
   const int64_t volume = pcops_voxel_fanout(&window, true);
-  if (volume < 0) raise(Error::kValue, "kernel_map", "the window is beyond its limits");
   Dim n{"N"}, q{"M"};
   const Array from = call.in("coords", coords, PCOPS_I32, {n, 4});
   const Array asked = call.in("out_coords", queries, PCOPS_I32, {q, 4});
   const Array out = call.out("table", table, PCOPS_I32, {volume, q});
-  const auto level = static_cast<pcops_voxel_checks>(
-      call.within("checks", checks, PCOPS_UNCHECKED, PCOPS_CHECK_BOTH));
-  call.run(pcops_voxel_table,
-           {n, q, window, level, from.as<int32_t>(), asked.as<int32_t>(), out.as<int32_t>()});
+  call.run(pcops_voxel_table, {n, q, window, check_queries, from.as<int32_t>(), asked.as<int32_t>(),
+                               out.as<int32_t>()});
 }
 
-void voxel_reach(const Tensor& coords, const Integers& sizes, bool transposed,
-                 const Tensor& candidates, const Tensor& found, const Tensor& summary) {
-  Call call("kernel_map");
-  const auto window = from_words<pcops_window>(call, "window", sizes);
-  const int64_t fanout = pcops_voxel_fanout(&window, transposed);
-  if (fanout < 0) raise(Error::kValue, "kernel_map", "the window is beyond its limits");
+pcops_voxel_source source_of(Call& call, const Tensor& coords, const Integers& sizes,
+                             bool transposed) {
   Dim n{"N"};
   const Array from = call.in("coords", coords, PCOPS_I32, {n, 4});
-  call.run(pcops_voxel_reach,
-           {n, window, transposed, from.as<int32_t>(),
-            call.out("candidates", candidates, PCOPS_I32, {fanout * n, 4}).as<int32_t>(),
-            call.out("found", found, PCOPS_I32, {fanout * n}).as<int32_t>(),
-            call.out("summary", summary, PCOPS_I32, {kSummaryWords}).as<pcops_voxel_summary>()});
+  return {n, window_of(call, sizes), transposed, from.as<int32_t>()};
 }
 
-void voxel_sort(const Tensor& candidates, const Tensor& found, const Integers& words,
-                const Tensor& sorted) {
+void voxel_count(const Tensor& coords, const Integers& sizes, bool transposed,
+                 const Tensor& counts) {
   Call call("kernel_map");
-  const auto summary = from_words<pcops_voxel_summary>(call, "summary", words);
-  Dim n{"N"};
-  const Array from = call.in("candidates", candidates, PCOPS_I32, {n, 4});
-  const Array rows = call.in("found", found, PCOPS_I32, {n});
-  const Array out =
-      call.out("sorted", sorted, PCOPS_I32, {call.within("count", summary.count, 0, n), 4});
-  call.run(pcops_voxel_sort,
-           {n, summary, from.as<int32_t>(), rows.as<int32_t>(), out.as<int32_t>()});
+  const pcops_voxel_source from = source_of(call, coords, sizes, transposed);
+  Dim levels{"levels"};
+  const Array out = call.out("counts", counts, PCOPS_I32, {levels});
+  call.run(pcops_voxel_count, {from, levels, out.as<int32_t>()});
+}
+
+void voxel_reach(const Tensor& coords, const Integers& sizes, bool transposed, bool checked,
+                 const Tensor& voxels, const Tensor& table, const Tensor& reverse) {
+  Call call("kernel_map");
+  const pcops_voxel_source from = source_of(call, coords, sizes, transposed);
+  const int64_t volume = pcops_voxel_fanout(&from.window, true);
+  Dim m{"M"};
+  const Array found = call.out("voxels", voxels, PCOPS_I32, {m, 4});
+  call.run(pcops_voxel_reach,
+           {from, m, checked, found.as<int32_t>(),
+            call.out("table", table, PCOPS_I32, {volume, m}).as<int32_t>(),
+            call.out("reverse", reverse, PCOPS_I32, {volume, from.rows}).as<int32_t>()});
 }
 
 // `scales` is the voxel size on each axis, then the stride.
@@ -100,11 +98,12 @@ void voxel_weights(const Tensor& points, const Tensor& corners, const MaybeTenso
 
 }  // namespace
 
-PCOPS_BIND(voxel_table, "Tensor coords, Tensor queries, int[] window, int checks, Tensor(a!) table")
+PCOPS_BIND(voxel_table,
+           "Tensor coords, Tensor queries, int[] window, bool check_queries, Tensor(a!) table")
+PCOPS_BIND(voxel_count, "Tensor coords, int[] window, bool transposed, Tensor(a!) counts")
 PCOPS_BIND(voxel_reach,
-           "Tensor coords, int[] window, bool transposed, Tensor(a!) candidates, "
-           "Tensor(b!) found, Tensor(c!) summary")
-PCOPS_BIND(voxel_sort, "Tensor candidates, Tensor found, int[] summary, Tensor(a!) sorted")
+           "Tensor coords, int[] window, bool transposed, bool checked, Tensor(a!) voxels, "
+           "Tensor(b!) table, Tensor(c!) reverse")
 PCOPS_BIND(voxel_cells, "Tensor points, Tensor? batch, float[] scales, Tensor(a!) cells")
 PCOPS_BIND(voxel_weights,
            "Tensor points, Tensor corners, Tensor? grad_weights, float[] scales, Tensor(a!) out")

@@ -1,6 +1,11 @@
-// The steps of pcops_voxel_reach and pcops_voxel_sort.
+// The steps of pcops_voxel_count and pcops_voxel_reach.
+//
+// Each row is expanded into `fanout` candidates, one for each voxel that it may reach. Of equal
+// candidates, the first to enter a set leads the others: leaders are counted, or sorted.
 #ifndef PCOPS_COMMON_VOXEL_REACH_H
 #define PCOPS_COMMON_VOXEL_REACH_H
+
+#include <string.h>
 
 #include "common/voxel_set.h"
 
@@ -25,113 +30,156 @@ static inline reach_axis reach_axis_of(const pcops_window* w, bool transposed, i
 }
 
 typedef struct {
-  pcops_voxel_reach_args args;
+  pcops_voxel_source from;
   reach_axis axes[3];
-  int64_t candidate_rows;
-  voxel_set set;
+  int64_t count;  // of one level's candidates; a row's m-th is number m * rows + row
+  voxel_set set;  // of the first level. The others' slots and candidates follow its own
+  // Only pcops_voxel_reach has these, for each candidate.
+  int32_t* offsets;  // by which its row reaches it, or -1
+  int32_t* leaders;
+  int32_t* ranks;  // a leader's place among the sorted voxels
+  bool checked;
   pcops_fault_flag fault;
 } reach_job;
 
-static inline pcops_status reach_job_start(pcops_context* ctx, const pcops_voxel_reach_args* a,
-                                           reach_job* job) {
-  job->args = *a;
-  for (int i = 0; i < 3; i++) job->axes[i] = reach_axis_of(&a->window, a->transposed, i);
-  job->candidate_rows = a->rows * pcops_voxel_fanout(&a->window, a->transposed);
-  job->set = voxel_set_for(a->candidates, job->candidate_rows);
-  job->fault = ctx->fault;
-  PCOPS_SCRATCH(ctx, job->set.slots, voxel_set_slots(&job->set));
+static inline reach_job reach_job_for(const pcops_context* ctx, const pcops_voxel_source* from) {
+  reach_job job;
+  memset(&job, 0, sizeof job);
+  job.from = *from;
+  for (int i = 0; i < 3; i++) job.axes[i] = reach_axis_of(&from->window, from->transposed, i);
+  job.count = from->rows * pcops_voxel_fanout(&from->window, from->transposed);
+  job.set = voxel_set_for(NULL, job.count);
+  job.fault = ctx->fault;
+  return job;
+}
+
+// Allocates the sets, which the caller must empty, and the candidates. `*spare` gets `spare_words`
+// more, aligned to 16 bytes.
+static inline pcops_status reach_job_allocate(pcops_context* ctx, reach_job* job, int64_t levels,
+                                              int64_t spare_words, int32_t** spare) {
+  const int64_t slots = levels * voxel_set_slots(&job->set), words = levels * job->count * 4;
+  PCOPS_SCRATCH(ctx, job->set.slots, slots + words + spare_words);
+  job->set.voxels = (int32_t*)job->set.slots + slots;
+  if (spare) *spare = (int32_t*)job->set.slots + slots + words;
   return PCOPS_OK;
 }
 
-PCOPS_INLINE pcops_voxel_summary empty_summary(void) {
-  const pcops_voxel_summary summary = {0,
-                                       {INT32_MAX, INT32_MAX, INT32_MAX, INT32_MAX},
-                                       {INT32_MIN, INT32_MIN, INT32_MIN, INT32_MIN}};
-  return summary;
+// The same for one level that is to be linked.
+static inline pcops_status reach_job_allocate_links(pcops_context* ctx, reach_job* job,
+                                                    int64_t spare_words, int32_t** spare) {
+  PCOPS_TRY(reach_job_allocate(ctx, job, 1, spare_words + 3 * job->count, spare));
+  job->offsets = *spare + spare_words;
+  job->leaders = job->offsets + job->count;
+  job->ranks = job->leaders + job->count;
+  return PCOPS_OK;
 }
 
-// How many coordinates the valid `x` reaches on axis i, and the first of them.
-PCOPS_INLINE int reach_run(const reach_job* job, int i, int32_t x, int64_t* first) {
-  const pcops_window* w = &job->args.window;
+PCOPS_INLINE voxel_set reach_set(const reach_job* job, int level) {
+  voxel_set set = job->set;
+  set.slots += level * voxel_set_slots(&set);
+  set.voxels += level * job->count * 4;
+  return set;
+}
+
+// The coordinates that a voxel reaches on one axis: how many, the first, and by which offset.
+typedef struct {
+  int32_t count, offset;
+  int64_t first;
+} reach_run;
+
+PCOPS_INLINE reach_run reach_run_of(const reach_job* job, int i, int32_t x) {
+  const pcops_window* w = &job->from.window;
   const reach_axis axis = job->axes[i];
-  if (job->args.transposed) {
-    *first = (int64_t)w->stride[i] * x - w->padding[i];
-    return axis.count;
+  const int32_t stride = w->stride[i];
+  reach_run run = {axis.count, 0, (int64_t)stride * x - w->padding[i]};
+  if (job->from.transposed) return run;
+  int32_t scaled = x + w->padding[i];
+  if (w->dilation[i] == 1) {
+    const int32_t quotient = scaled / stride, rest = scaled % stride;
+    run.first = quotient - (rest < 0);
+    run.offset = rest < 0 ? rest + stride : rest;
+  } else {
+    for (; run.offset < w->size[i] && scaled % stride != 0; run.offset++) scaled -= w->dilation[i];
+    run.first = scaled / stride;
   }
-  for (int j = 0; j < axis.period && j < w->size[i]; j++) {
-    const int32_t scaled = x + w->padding[i] - w->dilation[i] * j;
-    if (scaled % w->stride[i] != 0) continue;
-    *first = scaled / w->stride[i];
-    return j + (axis.count - 1) * axis.period < w->size[i] ? axis.count : axis.count - 1;
-  }
-  return 0;
+  run.count -= run.offset + (axis.count - 1) * axis.period >= w->size[i];
+  if (run.offset >= w->size[i]) run.count = 0;
+  return run;
 }
 
-// Fills the candidates m * rows + row, with no_voxel() where the row reaches fewer than it might.
-PCOPS_INLINE void reach_expand(const reach_job* job, int64_t row) {
-  const voxel from = voxel_load(job->args.coords, row);
+// Fills a row's candidates at one level, with no_voxel() where `from` reaches fewer than it might.
+// Returns the last.
+PCOPS_INLINE voxel reach_expand(const reach_job* job, int level, int64_t row, voxel from) {
   const reach_axis* axes = job->axes;
-  int64_t first[3] = {0, 0, 0};
-  int counts[3];
-  for (int i = 0; i < 3; i++) {
-    counts[i] = voxel_valid(from) ? reach_run(job, i, from.at[i + 1], first + i) : 0;
-  }
+  const int32_t* size = job->from.window.size;
+  const bool exists = voxel_valid(from);
+  if (job->checked && !exists) pcops_report(job->fault, PCOPS_FAULT_COORDINATE);
+  const reach_run runs[3] = {reach_run_of(job, 0, exists ? from.at[1] : 0),
+                             reach_run_of(job, 1, exists ? from.at[2] : 0),
+                             reach_run_of(job, 2, exists ? from.at[3] : 0)};
+  voxel to = no_voxel();
   for (int mx = 0; mx < axes[0].count; mx++) {
     for (int my = 0; my < axes[1].count; my++) {
-      for (int mz = 0; mz < axes[2].count; mz++, row += job->args.rows) {
-        const int64_t x = first[0] + (int64_t)mx * axes[0].step;
-        const int64_t y = first[1] + (int64_t)my * axes[1].step;
-        const int64_t z = first[2] + (int64_t)mz * axes[2].step;
-        const bool reached = mx < counts[0] && my < counts[1] && mz < counts[2];
+      for (int mz = 0; mz < axes[2].count; mz++, row += job->from.rows) {
+        const int64_t x = runs[0].first + (int64_t)mx * axes[0].step;
+        const int64_t y = runs[1].first + (int64_t)my * axes[1].step;
+        const int64_t z = runs[2].first + (int64_t)mz * axes[2].step;
+        const bool reached =
+            exists & (mx < runs[0].count) & (my < runs[1].count) & (mz < runs[2].count);
         const bool valid = coordinate_valid(x) && coordinate_valid(y) && coordinate_valid(z);
-        if (reached && !valid) pcops_report(job->fault, PCOPS_FAULT_COORDINATE);
-        const voxel to = {{from.at[0], (int32_t)x, (int32_t)y, (int32_t)z}};
-        voxel_store(job->args.candidates, row, reached && valid ? to : no_voxel());
+        const voxel place = {{from.at[0], (int32_t)x, (int32_t)y, (int32_t)z}};
+        to = reached && valid ? place : no_voxel();
+        voxel_store((int32_t*)reach_set(job, level).voxels, row, to);
+        if (!job->offsets) continue;
+        if (!valid && reached) pcops_report(job->fault, PCOPS_FAULT_COORDINATE);
+        const int jx = runs[0].offset + mx * axes[0].period;
+        const int jy = runs[1].offset + my * axes[1].period;
+        const int jz = runs[2].offset + mz * axes[2].period;
+        job->offsets[row] = reached && valid ? (jx * size[1] + jy) * size[2] + jz : -1;
       }
     }
   }
+  return to;
 }
 
-// A sort key: each column's distance from `low` in `widths` bits, the last column lowest.
-typedef struct {
-  int32_t low[4];
-  int widths[4];
-  int bits;
-} voxel_key;
-
-// The keys to sort by in turn: one if the bounds fit in 64 bits, else (y, z) and then (batch, x).
-static inline int voxel_keys_for(const pcops_voxel_summary* summary, voxel_key keys[2]) {
-  int widths[4] = {0, 0, 0, 0}, bits = 0;
-  for (int i = 0; i < 4; i++) {
-    const uint64_t span = (uint32_t)summary->high[i] - (uint32_t)summary->low[i];
-    while (span >> widths[i] != 0) widths[i]++;
-    bits += widths[i];
-  }
-  const int count = bits <= 64 ? 1 : 2;
-  for (int key = 0; key < count; key++) {
-    keys[key].bits = 0;
-    for (int i = 0; i < 4; i++) {
-      keys[key].low[i] = summary->low[i];
-      keys[key].widths[i] = count == 1 || (i < 2) == (key == 1) ? widths[i] : 0;
-      keys[key].bits += keys[key].widths[i];
-    }
-  }
-  return count;
+PCOPS_INLINE void reach_expand_levels(const reach_job* job, int levels, int64_t row) {
+  voxel v = voxel_load(job->from.coords, row);
+  for (int level = 0; level < levels; level++) v = reach_expand(job, level, row, v);
 }
 
-PCOPS_INLINE uint64_t voxel_key_of(const voxel_key* key, voxel v) {
-  uint64_t packed = 0;
-  for (int i = 0; i < 4; i++) {
-    const uint64_t mask = (UINT64_C(1) << key->widths[i]) - 1;
-    packed = packed << key->widths[i] | (((uint32_t)v.at[i] - (uint32_t)key->low[i]) & mask);
-  }
-  return packed;
+// Enters a candidate in its level's set, and tells whether it leads.
+PCOPS_INLINE bool reach_enter(const reach_job* job, int level, int64_t candidate) {
+  const voxel_set set = reach_set(job, level);
+  const voxel v = voxel_load(set.voxels, candidate);
+  const int32_t leader = v.at[0] < 0 ? -1 : voxel_set_insert(&set, v, candidate);
+  if (job->leaders) job->leaders[candidate] = leader;
+  return leader == candidate;
 }
 
-PCOPS_INLINE voxel sort_candidate(const pcops_voxel_sort_args* a, int32_t row,
-                                  pcops_fault_flag fault) {
-  const bool inside = pcops_checked_index(row, a->candidate_rows, fault) >= 0;
-  return inside ? voxel_load(a->candidates, row) : no_voxel();
+// Stores `row` unless the entry holds a lower one, and tells whether it held any.
+PCOPS_INLINE bool keep_lowest_row(int32_t* entry, uint32_t row) {
+#ifdef __CUDA_ARCH__
+  return atomicMin((uint32_t*)entry, row) != UINT32_MAX;
+#else
+  uint32_t held = UINT32_MAX;
+  while (row < held && !__atomic_compare_exchange_n((uint32_t*)entry, &held, row, false,
+                                                    __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+  }
+  return held != UINT32_MAX;
+#endif
+}
+
+// Enters a candidate in both tables, over the -1 that they hold, once the leaders have their ranks.
+PCOPS_INLINE void reach_link(const reach_job* job, const pcops_voxel_reach_args* a,
+                             int64_t candidate) {
+  const int64_t k = job->offsets[candidate];
+  if (k < 0) return;
+  const int32_t rank = job->ranks[job->leaders[candidate]];
+  const uint32_t row = (uint32_t)candidate % (uint32_t)a->from.rows;
+  a->reverse[k * a->from.rows + row] = rank;
+  if (keep_lowest_row(a->table + k * a->count + rank, row) && a->checked) {
+    pcops_report(job->fault, PCOPS_FAULT_DUPLICATE_VOXEL);
+  }
 }
 
 #endif

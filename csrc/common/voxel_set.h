@@ -78,7 +78,7 @@ PCOPS_INLINE int64_t voxel_set_slots(const voxel_set* set) {
 
 // Where a search starts, and the bits above the row. The top one is 0, unlike an empty slot's.
 typedef struct {
-  uint32_t bucket, tag;
+  uint32_t bucket, tag, first_slot;
 } voxel_hash;
 
 // Four voxels in a run along z share a cache line.
@@ -90,7 +90,7 @@ PCOPS_INLINE voxel_hash voxel_set_hash(const voxel_set* set, voxel v) {
                (z >> 2) * UINT64_C(0xd6e8feb86659fd93);
   h = (h ^ h >> 32) * UINT64_C(0xff51afd7ed558ccd);
   const voxel_hash hash = {(uint32_t)((h >> 32) * set->buckets >> 32) ^ (z & 3),
-                           ((uint32_t)h ^ z << 30) >> 1 & ~set->row_mask};
+                           ((uint32_t)h ^ z << 30) >> 1 & ~set->row_mask, (uint32_t)(h >> 32)};
   return hash;
 }
 
@@ -98,41 +98,48 @@ PCOPS_INLINE voxel_hash voxel_set_hash(const voxel_set* set, voxel v) {
 // How many rows before its insertion a row's bucket should be prefetched.
 enum { VOXEL_LOOKAHEAD = 16 };
 
-PCOPS_INLINE void voxel_set_prefetch(const voxel_set* set, int64_t row) {
-  const voxel_hash hash = voxel_set_hash(set, voxel_load(set->voxels, row));
+PCOPS_INLINE void voxel_set_prefetch(const voxel_set* set, voxel v) {
+  const voxel_hash hash = voxel_set_hash(set, v);
   __builtin_prefetch(set->slots + (int64_t)hash.bucket * BUCKET_SLOTS, 1);
 }
 #endif
 
-// Stores `entry` if the slot holds `expected`, and returns what it held.
-PCOPS_INLINE uint32_t slot_exchange(uint32_t* slot, uint32_t expected, uint32_t entry) {
+PCOPS_INLINE uint32_t next_bucket(const voxel_set* set, uint32_t bucket) {
+  return bucket + 1 == set->buckets ? 0 : bucket + 1;
+}
+
+// Stores `entry` if the slot is empty, and returns what it held.
+PCOPS_INLINE uint32_t slot_claim(uint32_t* slot, uint32_t entry) {
 #ifdef __CUDA_ARCH__
-  return atomicCAS(slot, expected, entry);
+  return atomicCAS(slot, EMPTY_SLOT, entry);
 #else
-  __atomic_compare_exchange_n(slot, &expected, entry, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
-  return expected;
+  uint32_t held = __atomic_load_n(slot, __ATOMIC_RELAXED);
+  if (held != EMPTY_SLOT) return held;
+  __atomic_compare_exchange_n(slot, &held, entry, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+  return held;
 #endif
 }
 
-// Adds `row`, which holds `v`, from any thread. Returns false if an equal voxel came earlier; the
-// set ends up with the lowest of their rows.
-PCOPS_INLINE bool voxel_set_insert(const voxel_set* set, voxel v, int64_t row) {
+// Adds `row`, which holds `v`, from any thread, unless an equal voxel came earlier. Returns the row
+// that the set has for `v`.
+PCOPS_INLINE int32_t voxel_set_insert(const voxel_set* set, voxel v, int64_t row) {
   const voxel_hash hash = voxel_set_hash(set, v);
   const uint32_t entry = hash.tag | (uint32_t)row;
-  for (int64_t at = (int64_t)hash.bucket * BUCKET_SLOTS;; at++) {
-    if (at == voxel_set_slots(set)) at = 0;
-    uint32_t held = slot_exchange(set->slots + at, EMPTY_SLOT, entry);
-    if (held == EMPTY_SLOT) return true;
-    const uint32_t other = held ^ hash.tag;
-    if (other > set->row_mask || !voxel_equal(voxel_load(set->voxels, other), v)) continue;
-    while (held > entry) held = slot_exchange(set->slots + at, held, entry);
-    return false;
+  for (uint32_t tried = 0, bucket = hash.bucket;; tried++) {
+    if (tried > 0 && tried % BUCKET_SLOTS == 0) bucket = next_bucket(set, bucket);
+    const int64_t at = (int64_t)bucket * BUCKET_SLOTS + (hash.first_slot + tried) % BUCKET_SLOTS;
+    const uint32_t held = slot_claim(set->slots + at, entry), other = held ^ hash.tag;
+    if (held == EMPTY_SLOT) return (int32_t)row;
+    if (other <= set->row_mask && voxel_equal(voxel_load(set->voxels, other), v)) {
+      return (int32_t)other;
+    }
   }
 }
 
 // The row that holds `v`, or -1, once all insertions have ended.
-PCOPS_INLINE int32_t voxel_set_find(const voxel_set* set, voxel v, voxel_hash hash) {
-  for (uint32_t bucket = hash.bucket;; bucket = bucket + 1 == set->buckets ? 0 : bucket + 1) {
+PCOPS_INLINE int32_t voxel_set_find(const voxel_set* set, voxel v) {
+  const voxel_hash hash = voxel_set_hash(set, v);
+  for (uint32_t bucket = hash.bucket;; bucket = next_bucket(set, bucket)) {
     const uint32_t* slots = set->slots + (int64_t)bucket * BUCKET_SLOTS;
 #ifdef __CUDA_ARCH__
     const uint4 loaded = *(const uint4*)slots;
@@ -151,7 +158,9 @@ PCOPS_INLINE int32_t voxel_set_find(const voxel_set* set, voxel v, voxel_hash ha
       if (voxel_equal(voxel_load(set->voxels, row), v)) return (int32_t)row;
       from += ahead + 1;
     }
-    if (held[BUCKET_SLOTS - 1] == EMPTY_SLOT) return -1;
+    bool full = true;
+    for (int i = 0; i < BUCKET_SLOTS; i++) full &= held[i] != EMPTY_SLOT;
+    if (!full) return -1;
   }
 }
 

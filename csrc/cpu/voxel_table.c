@@ -1,4 +1,4 @@
-// Searches miss the cache, so a run of them is hashed and prefetched before any is made.
+// Searches miss the cache, so a run of them is filtered and prefetched before any is made.
 // Variants: any
 #include "common/voxel_table.h"
 
@@ -7,7 +7,7 @@
 #include "cpu/parallel.h"
 #include "cpu/simd.h"
 
-enum { RUN = 64, CHUNK_ROWS = 1024 };
+enum { RUN = 256, CHUNK_ROWS = 1024 };
 
 typedef struct {
   const table_job* job;
@@ -19,7 +19,10 @@ static void insert_chunk(void* state, int64_t begin, int64_t end, int worker) {
   (void)worker;
   insertion* work = state;
   for (int64_t row = begin; row < end; row++) {
-    if (row + VOXEL_LOOKAHEAD < end) voxel_set_prefetch(work->set, row + VOXEL_LOOKAHEAD);
+    if (row + VOXEL_LOOKAHEAD < end) {
+      voxel_set_prefetch(work->set, voxel_load(work->set->voxels, row + VOXEL_LOOKAHEAD));
+    }
+    if (work->set == &work->job->coords) filter_add(work->job, row);
     if (!table_insert(work->job, work->set, row)) work->faulty = true;
   }
 }
@@ -35,21 +38,26 @@ static void clear_chunk(void* state, int64_t begin, int64_t end, int worker) {
 }
 
 static void search_run(const table_job* job, int k, int64_t begin, int count) {
-  const pcops_window w = job->args.window;
-  const voxel_set set = job->coords;
-  const int jx = k / w.size[2] / w.size[1], jy = k / w.size[2] % w.size[1], jz = k % w.size[2];
-  voxel wanted[RUN];
-  voxel_hash hashes[RUN];
-  bool fits[RUN];
+  const pcops_window* w = &job->args.window;
+  const int32_t* queries = job->args.queries + begin * 4;
+  const voxel offset = table_offset(w, k);
+  uint32_t words[RUN];
+  int bits[RUN], likely[RUN], likely_count = 0;
   for (int i = 0; i < count; i++) {
-    voxel v = voxel_load(job->args.queries, begin + i);
-    fits[i] = table_neighbor(&w, &v, jx, jy, jz);
-    wanted[i] = v;
-    hashes[i] = voxel_set_hash(&set, v);
-    __builtin_prefetch(set.slots + (int64_t)hashes[i].bucket * BUCKET_SLOTS);
+    const voxel v = table_neighbor(w, voxel_load(queries, i), offset);
+    words[i] = filter_word(job, v);
+    bits[i] = filter_bit(v);
   }
   for (int i = 0; i < count; i++) {
-    table_record(job, k, begin + i, fits[i] ? voxel_set_find(&set, wanted[i], hashes[i]) : -1);
+    likely[likely_count] = i;
+    likely_count += (int)(~job->filter[words[i]] >> bits[i] & 1);
+  }
+  for (int n = 0; n < likely_count; n++) {
+    voxel_set_prefetch(&job->coords, table_neighbor(w, voxel_load(queries, likely[n]), offset));
+  }
+  memset(job->args.table + k * job->args.query_rows + begin, 0xff, count * sizeof(int32_t));
+  for (int n = 0; n < likely_count; n++) {
+    table_search(job, k, offset, begin + likely[n], voxel_load(queries, likely[n]));
   }
 }
 

@@ -1,93 +1,137 @@
 #include "common/voxel_reach.h"
-#include "cuda/sort.cuh"
+
+#include "cuda/voxel_sort.cuh"
 
 namespace pcops {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kKeepThreads = 512;
 
-// Also empties the set and the summary, which saves two launches.
-__global__ void __launch_bounds__(kThreads) expand_voxels(const reach_job job) {
-  const int64_t row = thread_index();
-  if (row == 0) *job.args.summary = empty_summary();
-  for (int64_t bucket = row; bucket < job.set.buckets; bucket += thread_count()) {
-    reinterpret_cast<uint4*>(job.set.slots)[bucket] = {EMPTY_SLOT, EMPTY_SLOT, EMPTY_SLOT,
-                                                       EMPTY_SLOT};
+// Sets every bit, with the whole grid.
+__device__ void clear(void* memory, int64_t words) {
+  const int64_t packs = aligned(memory, sizeof(int4)) ? words / 4 : 0;
+  for (int64_t i = thread_index(); i < packs; i += thread_count()) {
+    static_cast<int4*>(memory)[i] = {-1, -1, -1, -1};
   }
-  if (row < job.args.rows) reach_expand(&job, row);
+  for (int64_t i = packs * 4 + thread_index(); i < words; i += thread_count()) {
+    static_cast<int32_t*>(memory)[i] = -1;
+  }
 }
 
-// Lists each distinct candidate once. A block adds to the summary once.
-__global__ void __launch_bounds__(kKeepThreads) keep_distinct(const reach_job job) {
-  __shared__ pcops_voxel_summary block;
-  __shared__ int32_t start;
-  if (threadIdx.x == 0) block = empty_summary();
-  __syncthreads();
+// Also empties the sets and the counts, which saves two launches.
+__global__ void __launch_bounds__(kThreads)
+    expand_levels(const __grid_constant__ reach_job job, int levels, int32_t* counts) {
   const int64_t row = thread_index();
-  const voxel v = row < job.candidate_rows ? voxel_load(job.set.voxels, row) : no_voxel();
-  const bool kept = v.at[0] >= 0 && voxel_set_insert(&job.set, v, row);
-  for (int i = 0; i < 4; i++) {
-    const int32_t low = __reduce_min_sync(kFullWarp, kept ? v.at[i] : INT32_MAX);
-    const int32_t high = __reduce_max_sync(kFullWarp, kept ? v.at[i] : INT32_MIN);
-    if (threadIdx.x % 32 == 0) {
-      atomicMin(&block.low[i], low);
-      atomicMax(&block.high[i], high);
+  if (row < levels) counts[row] = 0;
+  clear(job.set.slots, levels * voxel_set_slots(&job.set));
+  if (row < job.from.rows) reach_expand_levels(&job, levels, row);
+}
+
+// Only a candidate that leads one level can lead the next.
+__global__ void __launch_bounds__(kThreads)
+    count_leaders(const __grid_constant__ reach_job job, int levels, int32_t* counts) {
+  const int64_t candidate = thread_index();
+  int led = 0;
+  while (candidate < job.count && led < levels && reach_enter(&job, led, candidate)) led++;
+  for (int level = 0; level < levels; level++) {
+    const int count = __syncthreads_count(level < led);
+    if (threadIdx.x == 0 && count > 0) atomicAdd(counts + level, count);
+  }
+}
+
+// Hands the leaders to the sort. A block takes its part of the list in one step.
+__device__ void list_leaders(const reach_job& job, const VoxelSort& sort, int* listed) {
+  __shared__ int count, start;
+  if (threadIdx.x == 0) count = 0;
+  const int64_t own = dealt_thread_index();
+  for (int64_t first = 0; first < job.count; first += thread_count()) {
+    const int64_t candidate = first + own;
+    const bool leads = candidate < job.count && reach_enter(&job, 0, candidate);
+    const VoxelKey key = key_of(leads ? voxel_load(job.set.voxels, candidate) : no_voxel());
+    __syncthreads();
+    const int place = leads ? atomicAdd(&count, 1) : 0;
+    __syncthreads();
+    if (threadIdx.x == 0) {
+      start = atomicAdd(listed, count);
+      count = 0;
+    }
+    __syncthreads();
+    if (leads && start + place < sort.count) {
+      sort.keys[start + place] = key;
+      sort.labels[start + place] = static_cast<int>(candidate);
     }
   }
-  const int32_t place = kept ? atomicAdd(&block.count, 1) : 0;
-  __syncthreads();
-  if (block.count == 0) return;
-  pcops_voxel_summary* all = job.args.summary;
-  if (threadIdx.x == 0) start = atomicAdd(&all->count, block.count);
-  if (const unsigned i = threadIdx.x - 32; i < 4) {
-    atomicMin(&all->low[i], block.low[i]);
-    atomicMax(&all->high[i], block.high[i]);
+}
+
+__global__ void __launch_bounds__(kSortThreads, 1)
+    link_voxels(const __grid_constant__ pcops_voxel_reach_args a,
+                const __grid_constant__ reach_job job, const __grid_constant__ VoxelSort sort,
+                int64_t volume, int* listed) {
+  const auto grid = cooperative_groups::this_grid();
+  const int64_t first = dealt_thread_index(), step = thread_count();
+  STAMP(0);
+  if (first == 0) *listed = 0;
+  for (int64_t row = first; row < a.from.rows; row += step) reach_expand_levels(&job, 1, row);
+  clear(job.set.slots, voxel_set_slots(&job.set));
+  clear(a.table, volume * a.count);
+  clear(a.reverse, volume * a.from.rows);
+  grid.sync();
+  STAMP(1);
+  list_leaders(job, sort, listed);
+  grid.sync();
+  STAMP(2);
+  if (*listed != a.count) {
+    if (first == 0) pcops_report(job.fault, PCOPS_FAULT_INDEX);
+    return clear(a.voxels, 4 * a.count);
   }
-  __syncthreads();
-  if (kept) job.args.found[start + place] = static_cast<int32_t>(row);
-}
-
-__global__ void __launch_bounds__(kThreads)
-    pack_keys(const pcops_voxel_sort_args a, const int32_t* order, const voxel_key key,
-              uint64_t* keys, const pcops_fault_flag fault) {
-  const int64_t n = thread_index();
-  if (n < a.summary.count) keys[n] = voxel_key_of(&key, sort_candidate(&a, order[n], fault));
-}
-
-__global__ void __launch_bounds__(kThreads)
-    gather_voxels(const pcops_voxel_sort_args a, const int32_t* order,
-                  const pcops_fault_flag fault) {
-  const int64_t n = thread_index();
-  if (n < a.summary.count) voxel_store(a.sorted, n, sort_candidate(&a, order[n], fault));
+  sort.run(grid, [&](int rank, voxel v, int leader) {
+    voxel_store(a.voxels, rank, v);
+    job.ranks[leader] = rank;
+  });
+  grid.sync();
+  STAMP(7);
+  for (int64_t candidate = first; candidate < job.count; candidate += step) {
+    reach_link(&job, &a, candidate);
+  }
+  STAMP(8);
 }
 
 }  // namespace
 
-extern "C" pcops_status pcops_voxel_reach_cuda(pcops_context* ctx,
-                                               const pcops_voxel_reach_args* a) {
-  reach_job job;
-  PCOPS_TRY(reach_job_start(ctx, a, &job));
-  PCOPS_TRY(launch(ctx, expand_voxels, {blocks_for(a->rows, kThreads), kThreads}, job));
-  return launch(ctx, keep_distinct, {blocks_for(job.candidate_rows, kKeepThreads), kKeepThreads},
-                job);
+extern "C" pcops_status pcops_voxel_count_cuda(pcops_context* ctx,
+                                               const pcops_voxel_count_args* a) {
+  reach_job job = reach_job_for(ctx, &a->from);
+  const auto levels = static_cast<int>(a->levels);
+  PCOPS_TRY(reach_job_allocate(ctx, &job, levels, 0, nullptr));
+  PCOPS_TRY(launch(ctx, expand_levels, {blocks_for(a->from.rows, kThreads), kThreads}, job, levels,
+                   a->counts));
+  return launch(ctx, count_leaders, {blocks_for(job.count, kThreads), kThreads}, job, levels,
+                a->counts);
 }
 
-extern "C" pcops_status pcops_voxel_sort_cuda(pcops_context* ctx, const pcops_voxel_sort_args* a) {
-  const int64_t count = a->summary.count;
-  const Shape shape = {blocks_for(count, kThreads), kThreads};
-  uint64_t* packed = nullptr;
-  PCOPS_SCRATCH(ctx, packed, 3 * count);
-  voxel_key keys[2];
-  const int key_count = voxel_keys_for(&a->summary, keys);
-  const int32_t* order = a->found;
-  for (int i = 0; i < key_count && keys[i].bits > 0; i++) {
-    int32_t* sorted = reinterpret_cast<int32_t*>(packed + 2 * count) + i * count;
-    PCOPS_TRY(launch(ctx, pack_keys, shape, *a, order, keys[i], packed, ctx->fault));
-    PCOPS_TRY(sort_pairs(ctx, packed, order, packed + count, sorted, count, 0, keys[i].bits));
-    order = sorted;
+extern "C" pcops_status pcops_voxel_reach_cuda(pcops_context* ctx,
+                                               const pcops_voxel_reach_args* a) {
+  reach_job job = reach_job_for(ctx, &a->from);
+  job.checked = a->checked;
+  VoxelSort sort(a->count);
+  int32_t* spare = nullptr;
+  PCOPS_TRY(reach_job_allocate_links(ctx, &job, sort.words() + 1, &spare));
+  sort.place(spare);
+  const int64_t volume = pcops_voxel_fanout(&a->from.window, true);
+  const auto blocks = static_cast<unsigned>(
+      pcops_min(pcops_ceil_div(volume * a->from.rows, 1024), device_info(ctx).multiprocessors));
+  PCOPS_TRY(launch(ctx, link_voxels, {blocks, kSortThreads, 0, 1, true}, *a, job, sort, volume,
+                   spare + sort.words()));
+  if (knob("STAMPS", 0)) {
+    long long t[12];
+    cudaDeviceSynchronize();
+    cudaMemcpyFromSymbol(t, stamps, sizeof t);
+    printf("stamps %ld -> %ld:", a->from.rows, a->count);
+    for (int i = 0; i < 8; i++) printf(" %.1f", (t[i + 1] - t[i]) / 1755.0);
+    printf("\n");
+    fflush(stdout);
   }
-  return launch(ctx, gather_voxels, shape, *a, order, ctx->fault);
+  return PCOPS_OK;
 }
 
 }  // namespace pcops

@@ -12,6 +12,7 @@ enum {
   PCOPS_MAX_WINDOW_VOLUME = 1 << 15,
   PCOPS_MAX_WINDOW_STEP = 1 << 14,  // of a stride or a dilation
   PCOPS_MAX_WINDOW_PADDING = 1 << 29,
+  PCOPS_MAX_COUNTED_LEVELS = 8,
 };
 
 // On each axis, voxel p reads stride * p - padding + dilation * j for j below `size`. The K
@@ -20,15 +21,12 @@ typedef struct {
   int32_t size[3], stride[3], padding[3], dilation[3];
 } pcops_window;
 
-// Which arrays must hold valid, distinct voxels; any other is a fault. In an unchecked array any
-// four words are a voxel, and the lowest row stands for its duplicates.
-typedef enum { PCOPS_UNCHECKED, PCOPS_CHECK_COORDS, PCOPS_CHECK_BOTH } pcops_voxel_checks;
-
-// table[k, q] = the row of `coords` that queries[q] reads at offset k, or -1.
+// table[k, q] = the row of `coords` that queries[q] reads at offset k, or -1. It is a fault unless
+// `coords` holds valid, distinct voxels.
 typedef struct {
   int64_t rows, query_rows;
   pcops_window window;
-  pcops_voxel_checks checks;
+  bool check_queries;      // likewise; otherwise any four words are a query
   const int32_t* coords;   // (rows, 4)
   const int32_t* queries;  // (query_rows, 4); a centred window of `coords` itself costs half
   int32_t* table;          // (K, query_rows)
@@ -36,38 +34,39 @@ typedef struct {
 
 PCOPS_API pcops_status pcops_voxel_table(pcops_context* ctx, const pcops_voxel_table_args* args);
 
-// How many voxels there are, and their inclusive bounds.
-typedef struct {
-  int32_t count, low[4], high[4];
-} pcops_voxel_summary;
-
 // The most voxels that one voxel reaches, or -1 if `window` is beyond the limits.
 PCOPS_API int64_t pcops_voxel_fanout(const pcops_window* window, bool transposed);
 
-// Finds the voxels that read a valid row of `coords` or, if `transposed`, that such a row reads.
-// The first `summary->count` entries of `found` are rows of `candidates` that hold each of them
-// once, in no fixed order. One that is not valid is a fault.
+// A row reaches the voxels that read it or, if `transposed`, those that it reads. A row that is
+// not valid reaches none, and none reaches a voxel that is not valid.
 typedef struct {
-  int64_t rows;
+  int64_t rows;  // times the fanout, below 2^31
   pcops_window window;
   bool transposed;
-  const int32_t* coords;         // (rows, 4)
-  int32_t* candidates;           // (fanout * rows, 4)
-  int32_t* found;                // (fanout * rows)
-  pcops_voxel_summary* summary;  // on the device
+  const int32_t* coords;  // (rows, 4)
+} pcops_voxel_source;
+
+// counts[0] = the number of voxels that `from` reaches, counts[1] = the number that those reach
+// through the same window, and so on. More than one level needs a fanout of 1.
+typedef struct {
+  pcops_voxel_source from;
+  int64_t levels;   // from 1 to PCOPS_MAX_COUNTED_LEVELS
+  int32_t* counts;  // (levels)
+} pcops_voxel_count_args;
+
+PCOPS_API pcops_status pcops_voxel_count(pcops_context* ctx, const pcops_voxel_count_args* args);
+
+// Lists the voxels that `from` reaches, sorted by (batch, x, y, z), and links them to its rows.
+// It is a fault if `count` is wrong, or if a row would have reached a voxel that is not valid.
+typedef struct {
+  pcops_voxel_source from;
+  int64_t count;  // from pcops_voxel_count
+  bool checked;   // makes a fault of a row that is not valid, and of equal rows that reach a voxel
+  int32_t* voxels;   // (count, 4)
+  int32_t* table;    // (K, count): the lowest row that reaches each voxel at offset k, or -1
+  int32_t* reverse;  // (K, rows): the voxel that each row reaches at offset k, or -1
 } pcops_voxel_reach_args;
 
 PCOPS_API pcops_status pcops_voxel_reach(pcops_context* ctx, const pcops_voxel_reach_args* args);
-
-// Writes the voxels that pcops_voxel_reach found in order of (batch, x, y, z).
-typedef struct {
-  int64_t candidate_rows;
-  pcops_voxel_summary summary;
-  const int32_t* candidates;  // (candidate_rows, 4)
-  const int32_t* found;       // (summary.count)
-  int32_t* sorted;            // (summary.count, 4)
-} pcops_voxel_sort_args;
-
-PCOPS_API pcops_status pcops_voxel_sort(pcops_context* ctx, const pcops_voxel_sort_args* args);
 
 #endif

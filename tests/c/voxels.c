@@ -34,19 +34,28 @@ static int64_t check_table(pcops_context* ctx, pcops_voxel_table_args args, cons
 static void check_strided(pcops_context* ctx, const int32_t* coords, int n, const int32_t* rows) {
   const pcops_window window = {{2, 2, 1}, {2, 2, 1}, {0, 1, 0}, {1, 1, 1}};
   CHECK(pcops_voxel_fanout(&window, false) == 1);
-  pcops_voxel_summary summary;
-  const pcops_voxel_reach_args reach = {
-      n, window, false, coords, ARRAY(int32_t, 4 * n), ARRAY(int32_t, n), &summary};
-  CHECK(pcops_voxel_reach(ctx, &reach) == PCOPS_OK);
-  int32_t* sorted = ARRAY(int32_t, 4 * summary.count);
-  const pcops_voxel_sort_args sort = {n, summary, reach.candidates, reach.found, sorted};
-  CHECK(pcops_voxel_sort(ctx, &sort) == PCOPS_OK);
-  for (const int32_t* v = sorted + 4; v < sorted + 4 * summary.count; v += 4) {
+  const pcops_voxel_source from = {n, window, false, coords};
+  int32_t counts[2] = {0, 0};
+  pcops_voxel_count_args counting = {from, 2, counts};
+  CHECK(pcops_voxel_count(ctx, &counting) == PCOPS_OK);
+  const int count = counts[0];
+  int32_t *sorted = ARRAY(int32_t, 4 * count), *links = ARRAY(int32_t, 4 * count);
+  pcops_voxel_reach_args reach = {from, count, true, sorted, links, ARRAY(int32_t, 4 * n)};
+  CHECK(pcops_voxel_reach(ctx, &reach) == PCOPS_OK && take_fault(ctx) == 0);
+  for (const int32_t* v = sorted + 4; v < sorted + 4 * count; v += 4) {
     CHECK(((v[1] - v[-3]) * SIDE + v[2] - v[-2]) * SIDE + v[3] - v[-1] > 0);
   }
-  const pcops_voxel_table_args table = {n,      summary.count, window, PCOPS_CHECK_BOTH,
-                                        coords, sorted,        NULL};
+  for (int at = 0; at < 4 * count; at++) {
+    CHECK(links[at] == row_at(rows, sorted + at % count * 4, &window, at / count));
+    CHECK(links[at] < 0 || reach.reverse[at / count * n + links[at]] == at % count);
+  }
+  const pcops_voxel_table_args table = {n, count, window, true, coords, sorted, NULL};
   CHECK(check_table(ctx, table, rows) == n);
+
+  counting = (pcops_voxel_count_args){{count, window, false, sorted}, 1, counts};
+  CHECK(pcops_voxel_count(ctx, &counting) == PCOPS_OK && counts[0] == counts[1]);
+  reach.count = count / 2;
+  CHECK(pcops_voxel_reach(ctx, &reach) == PCOPS_OK && take_fault(ctx) == PCOPS_FAULT_INDEX);
 }
 
 static void check_points(pcops_context* ctx) {
@@ -85,7 +94,7 @@ void test_voxels(pcops_context* ctx) {
     if (rows[cell] >= 0) memcpy(coords + 4 * rows[cell], voxel, sizeof voxel);
   }
   const pcops_window window = {{3, 1, 5}, {1, 1, 1}, {2, 0, 2}, {2, 1, 1}};
-  pcops_voxel_table_args args = {n, n, window, PCOPS_CHECK_COORDS, coords, coords, NULL};
+  pcops_voxel_table_args args = {n, n, window, false, coords, coords, NULL};
   CHECK(check_table(ctx, args, rows) > n);
   check_strided(ctx, coords, n, rows);
   check_points(ctx);

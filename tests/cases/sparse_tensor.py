@@ -14,6 +14,14 @@ def random_voxels(count, span=4, batches=2):
     return voxels[torch.randperm(len(voxels))].int()
 
 
+def crowded_voxels(count):
+    """Exactly `count` voxels, of the smallest pair of cubes that they fill at most half."""
+    side = max(math.ceil(count ** (1 / 3)), 2)
+    places = torch.randperm(2 * side**3)[:count]
+    batch, *xyz = torch.unravel_index(places, (2, side, side, side))
+    return torch.stack([batch, *(x - side // 2 for x in xyz)], 1).int()
+
+
 def rows_of(coords, wanted):
     """The row of `coords` that holds each of the lists in `wanted`, or -1."""
     rows = {tuple(voxel): row for row, voxel in enumerate(coords.tolist())}
@@ -40,7 +48,7 @@ def conv_reference(feats, coords, weight, stride):
 
 
 def conv_inputs(n):
-    coords = random_voxels(2 * n, 2)
+    coords = crowded_voxels(2 * n)
     return {
         "feats": torch.randn(len(coords), 3, dtype=torch.float64),
         "coords": coords,
@@ -114,7 +122,7 @@ def devoxelize_reference(feats, coords, points, batch, voxel_size, mode):
 
 
 def devoxelize_inputs(n):
-    coords = random_voxels(60 + n, 2)
+    coords = crowded_voxels(40 + n)
     feats = torch.randn(len(coords), 5, dtype=torch.float64)
     return {"feats": feats, "coords": coords} | point_inputs(n)
 

@@ -1,6 +1,5 @@
 """Operators on voxel coordinates: (N, 4) int32, the batch index first."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,14 +9,14 @@ from torch import Tensor
 from torch_pcops._arguments import dense
 from torch_pcops._operator import operator, raw
 
-# Which arrays must hold distinct voxels within the limits. Elsewhere any four words are a voxel.
-UNCHECKED, CHECK_COORDS, CHECK_BOTH = range(3)
+Links = tuple[Tensor, Tensor, Tensor]
+
 # The window in which a voxel meets only itself.
 POINT = (1, 1, 1, 1, 1, 1, 0, 0, 0, 1, 1, 1)
 
 _fill_table = raw("voxel_table")
-_fill_candidates = raw("voxel_reach")
-_fill_sorted = raw("voxel_sort")
+_fill_counts = raw("voxel_count")
+_fill_links = raw("voxel_reach")
 
 
 def as_coords(name: str, value: Any) -> Tensor:
@@ -35,45 +34,67 @@ def as_coords(name: str, value: Any) -> Tensor:
     return coords.clamp(-(2**31), 2**31 - 1).int()
 
 
-@operator("voxel_table(Tensor coords, Tensor? queries, int[] window, int checks) -> Tensor")
+@operator("voxel_table(Tensor coords, Tensor? queries, int[] window, bool check_queries) -> Tensor")
 def voxel_table(
-    coords: Tensor, queries: Tensor | None, window: Sequence[int], checks: int
+    coords: Tensor, queries: Tensor | None, window: Sequence[int], check_queries: bool
 ) -> Tensor:
-    """(K, Q): the row of `coords` that each query, by default each row itself, reads, or -1."""
+    """(K, Q): the row of `coords` that each query, by default each row itself, reads, or -1.
+
+    `coords` must hold distinct voxels within the limits. Unless checked, a query is any four words.
+    """
     coords = dense("coords", coords, "N", "4")
     queries = coords if queries is None else dense("queries", queries, "Q", "4")
     table = coords.new_empty(window[0] * window[1] * window[2], queries.shape[0])
-    _fill_table(coords, queries, window, checks, table)
+    _fill_table(coords, queries, window, check_queries, table)
     return table
 
 
-def _fanout(window: Sequence[int], transposed: bool) -> int:
-    """The most voxels that one voxel reaches."""
-    fanout = 1
-    for size, stride, dilation in zip(window[:3], window[3:6], window[9:], strict=True):
-        fanout *= size if transposed else -(-size * math.gcd(stride, dilation) // max(stride, 1))
-    return fanout
+def count_voxels(coords: Tensor, window: Sequence[int], transposed: bool, levels: int) -> list[int]:
+    """How many voxels `coords` reaches, how many those reach, and so on. Synchronises."""
+    counts = coords.new_empty(levels)
+    _fill_counts(coords, window, transposed, counts)
+    return counts.tolist()
 
 
-@operator("reached_voxels(Tensor coords, int[] window, bool transposed) -> Tensor")
-def reached_voxels(coords: Tensor, window: Sequence[int], transposed: bool) -> Tensor:
-    """The sorted voxels that read a row of `coords` or, if `transposed`, that a row reads."""
+def link_counted_voxels(
+    coords: Tensor, window: Sequence[int], transposed: bool, checked: bool, count: int
+) -> Links:
+    """:func:`link_voxels` for contiguous `coords` that are known to reach `count` voxels."""
+    volume, new = window[0] * window[1] * window[2], coords.new_empty
+    links = new(count, 4), new(volume, count), new(volume, coords.shape[0])
+    _fill_links(coords, window, transposed, checked, *links)
+    return links
+
+
+@operator(
+    "link_voxels(Tensor coords, int[] window, bool transposed, bool checked)"
+    " -> (Tensor, Tensor, Tensor)"
+)
+def link_voxels(coords: Tensor, window: Sequence[int], transposed: bool, checked: bool) -> Links:
+    """The voxels that read a row of `coords` or, if `transposed`, that a row reads.
+
+    Unless `checked`, rows may repeat, and one beyond the limits reaches nothing.
+
+    Returns:
+        The (M, 4) sorted voxels, the (K, M) lowest row that reaches each by each offset, and the
+        (K, N) voxel that each row reaches. -1 is none.
+    """
     coords = dense("coords", coords, "N", "4")
-    most = coords.shape[0] * _fanout(window, transposed)
-    candidates = coords.new_empty(most, 4)
-    found, summary = coords.new_empty(most), coords.new_empty(9)
-    _fill_candidates(coords, window, transposed, candidates, found, summary)
-    count_and_bounds = summary.tolist()
-    voxels = coords.new_empty(count_and_bounds[0], 4)
-    _fill_sorted(candidates, found, count_and_bounds, voxels)
-    return voxels
+    (count,) = count_voxels(coords, window, transposed, 1)
+    return link_counted_voxels(coords, window, transposed, checked, count)
 
 
-@reached_voxels.fake
-def _(coords: Tensor, window: Sequence[int], transposed: bool) -> Tensor:
-    return coords.new_empty(torch.library.get_ctx().new_dynamic_size(), 4)
+@link_voxels.fake
+def _(coords: Tensor, window: Sequence[int], transposed: bool, checked: bool) -> Links:
+    count = torch.library.get_ctx().new_dynamic_size()
+    return link_counted_voxels(coords, window, transposed, checked, count)
+
+
+def reached_voxels(coords: Tensor, window: Sequence[int], transposed: bool) -> Tensor:
+    """The voxels alone, of rows that may repeat."""
+    return link_voxels(coords, window, transposed, False)[0]
 
 
 def check_voxels(coords: Tensor) -> None:
     """Reports duplicates and coordinates beyond the limits."""
-    voxel_table(coords, coords[:0], POINT, CHECK_COORDS)
+    voxel_table(coords, coords[:0], POINT, False)

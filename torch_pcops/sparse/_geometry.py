@@ -1,6 +1,10 @@
 """The window of a sparse layer."""
 
+import functools
+from operator import index
 from typing import Any, NamedTuple
+
+from torch.compiler import is_compiling
 
 from torch_pcops._arguments import integer
 
@@ -26,6 +30,19 @@ class Geometry(NamedTuple):
     key: str  # names the geometry in a cache
     down_key: str  # the key that it would have if it were not transposed
 
+    @property
+    def reaches_from_all(self) -> bool:
+        """Whether every input is sure to meet a voxel of the output's grid."""
+        axes = zip(self.kernel_size, self.stride, self.dilation, strict=True)
+        return self.transposed or all(s == 1 or (k >= s and d == 1) for k, s, d in axes)
+
+    @property
+    def tiles(self) -> bool:
+        """Whether the windows cut the input's grid into boxes."""
+        return (
+            not self.transposed and self.kernel_size == self.stride and self.dilation == (1, 1, 1)
+        )
+
 
 def per_axis(name: str, value: Any) -> tuple[Any, Any, Any]:
     """`value` for each of three axes, unless it is a sequence of three already."""
@@ -36,9 +53,42 @@ def per_axis(name: str, value: Any) -> tuple[Any, Any, Any]:
     return value[0], value[1], value[2]
 
 
-def triple(name: str, value: Any, low: int = 1, high: int = _MAX_STEP) -> Triple:
+def triple(name: str, value: Any, low: int, high: int) -> Triple:
     x, y, z = per_axis(name, value)
     return integer(name, x, low, high), integer(name, y, low, high), integer(name, z, low, high)
+
+
+def _constants(name: str, value: Any, low: int = 1, high: int = _MAX_STEP) -> Triple:
+    """A window names its map in a cache, so tracing must not leave it symbolic."""
+    x, y, z = triple(name, value, low, high)
+    return index(x), index(y), index(z)
+
+
+def _checked_geometry(
+    kernel_size: IntOrTriple,
+    stride: IntOrTriple,
+    padding: IntOrTriple | None,
+    dilation: IntOrTriple,
+    transposed: bool,
+    generative: bool,
+) -> Geometry:
+    size = _constants("kernel_size", kernel_size, 1, _MAX_VOLUME)
+    volume = size[0] * size[1] * size[2]
+    if volume > _MAX_VOLUME:
+        raise ValueError(f"kernel_size must have at most {_MAX_VOLUME} offsets, got {size}")
+    stride, dilation = _constants("stride", stride), _constants("dilation", dilation)
+    if padding is None:
+        padding = [d * ((k - 1) // 2) for k, d in zip(size, dilation, strict=True)]
+    padding = _constants("padding", padding, 0, _MAX_PADDING)
+    if generative and not transposed:
+        raise ValueError("generative=True needs transposed=True")
+    window = (*size, *stride, *padding, *dilation)
+    key = f"{'generate' if generative else 'up' if transposed else 'down'}{window}"
+    modes = transposed, generative
+    return Geometry(size, stride, padding, dilation, *modes, volume, window, key, f"down{window}")
+
+
+_cubic_geometry = functools.lru_cache(256)(_checked_geometry)
 
 
 def make_geometry(
@@ -49,17 +99,8 @@ def make_geometry(
     transposed: bool = False,
     generative: bool = False,
 ) -> Geometry:
-    size = triple("kernel_size", kernel_size, 1, _MAX_VOLUME)
-    volume = size[0] * size[1] * size[2]
-    if volume > _MAX_VOLUME:
-        raise ValueError(f"kernel_size must have at most {_MAX_VOLUME} offsets, got {size}")
-    stride, dilation = triple("stride", stride), triple("dilation", dilation)
-    if padding is None:
-        padding = [d * ((k - 1) // 2) for k, d in zip(size, dilation, strict=True)]
-    padding = triple("padding", padding, 0, _MAX_PADDING)
-    if generative and not transposed:
-        raise ValueError("generative=True needs transposed=True")
-    window = (*size, *stride, *padding, *dilation)
-    key = f"{'generate' if generative else 'up' if transposed else 'down'}{window}"
-    modes = bool(transposed), bool(generative)
-    return Geometry(size, stride, padding, dilation, *modes, volume, window, key, f"down{window}")
+    """Checking takes longer than launching a kernel, so plain integers are checked only once."""
+    plain = type(kernel_size) is int and type(stride) is int and type(dilation) is int
+    cached = plain and (padding is None or type(padding) is int) and not is_compiling()
+    make = _cubic_geometry if cached else _checked_geometry
+    return make(kernel_size, stride, padding, dilation, bool(transposed), bool(generative))

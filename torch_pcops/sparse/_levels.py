@@ -6,6 +6,7 @@ reference cycle to keep GPU memory alive.
 """
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
@@ -26,6 +27,16 @@ class Level:
         self.stride = stride
         self.path = path
         self.parent = parent
+        self._counted: tuple[str, int, Sequence[int]] | None = None
+
+    def keep_counts(self, key: str, counts: Sequence[int]) -> None:
+        """Notes the sizes of the levels that the layer `key`, applied again and again, makes."""
+        self._counted = key, _version(self.coords), counts
+
+    def counts(self, key: str) -> Sequence[int]:
+        """What `keep_counts` noted for this layer and these very voxels, if anything."""
+        counted = self._counted
+        return counted[2] if counted and counted[:2] == (key, _version(self.coords)) else ()
 
 
 def _version(coords: Any) -> int:

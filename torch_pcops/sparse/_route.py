@@ -1,16 +1,19 @@
 """Finds a layer's output voxels and its map, from the cache where it can."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
+from torch_pcops._operator import is_eager
 from torch_pcops.sparse._coords import (
-    CHECK_BOTH,
-    CHECK_COORDS,
     as_coords,
-    reached_voxels,
+    check_voxels,
+    count_voxels,
+    link_counted_voxels,
+    link_voxels,
     voxel_table,
 )
 from torch_pcops.sparse._geometry import Geometry
@@ -19,6 +22,9 @@ from torch_pcops.sparse._map import KernelMap
 from torch_pcops.sparse._tensor import SparseTensor, require_sparse
 
 _UNIT = (1, 1, 1)
+# A layer that tiles the grid is mostly the first of several. Counting their voxels together spares
+# all but one of them a synchronisation.
+_LEVELS_COUNTED = 4
 
 
 def _scaled(stride: float, factor: int, transposed: bool) -> float:
@@ -62,24 +68,41 @@ def _is_symmetric(geometry: Geometry) -> bool:
     return all(size % 2 == 1 and padding == step * (size // 2) for size, padding, step in axes)
 
 
-def _downward_map(fine: Level, coarse: Level, geometry: Geometry, checks: int) -> KernelMap:
+def _downward_map(fine: Level, coarse: Level, geometry: Geometry) -> KernelMap:
     own = fine is coarse
-    table = voxel_table(fine.coords, None if own else coarse.coords, geometry.window, checks)
+    table = voxel_table(fine.coords, None if own else coarse.coords, geometry.window, True)
     return KernelMap(table, fine.coords.shape[0], symmetric=own and _is_symmetric(geometry))
 
 
+def _to_new_voxels(source: Level, geometry: Geometry) -> Route:
+    coords, window, transposed = source.coords.contiguous(), geometry.window, geometry.transposed
+    if not geometry.reaches_from_all:
+        check_voxels(coords)
+    counts: Sequence[int] = ()
+    if is_eager(coords):
+        levels = _LEVELS_COUNTED if geometry.tiles else 1
+        counts = source.counts(geometry.key) or count_voxels(coords, window, transposed, levels)
+        voxels, table, reverse = link_counted_voxels(coords, window, transposed, True, counts[0])
+    else:
+        voxels, table, reverse = link_voxels(coords, window, transposed, True)
+    target = Level(voxels, _output_stride(source, geometry), source.path + geometry.key, source)
+    if len(counts) > 1:
+        target.keep_counts(geometry.key, counts[1:])
+    kernel_map = KernelMap(table, coords.shape[0])
+    kernel_map._other.table = reverse
+    return Route(source, target, kernel_map)
+
+
 def _build(source: Level, geometry: Geometry, given: Tensor | None, routes: Routes) -> Route:
-    target, checks = known_level(source, geometry, given), CHECK_BOTH
+    target = known_level(source, geometry, given)
     if target is None:
-        coords = reached_voxels(source.coords, geometry.window, geometry.transposed)
-        target = Level(coords, _output_stride(source, geometry), source.path + geometry.key, source)
-        checks = CHECK_BOTH if geometry.transposed else CHECK_COORDS
+        return _to_new_voxels(source, geometry)
     if not geometry.transposed:
-        return Route(source, target, _downward_map(source, target, geometry, checks))
+        return Route(source, target, _downward_map(source, target, geometry))
     down = routes.get(target.path + geometry.down_key)
     if down is not None and down.source is target and down.target is source and down.is_current():
         return Route(source, target, down.kernel_map.transposed())
-    return Route(source, target, _downward_map(target, source, geometry, checks).transposed())
+    return Route(source, target, _downward_map(target, source, geometry).transposed())
 
 
 def route(x: SparseTensor, geometry: Geometry, out_coords: Any = None) -> tuple[KernelMap, Level]:

@@ -9,7 +9,7 @@ from torch.autograd import Function
 
 from torch_pcops._arguments import dense, optional_dense, tensor
 from torch_pcops._operator import operator, raw
-from torch_pcops.sparse._coords import CHECK_COORDS, POINT, UNCHECKED, reached_voxels, voxel_table
+from torch_pcops.sparse._coords import POINT, link_voxels, voxel_table
 from torch_pcops.sparse._geometry import make_geometry
 from torch_pcops.sparse._reduce import gather_rows, scatter_rows
 from torch_pcops.sparse._tensor import SparseTensor, positive_triple, require_sparse
@@ -111,10 +111,8 @@ def voxelize(
     if feats.device != points.device:
         raise ValueError(f"feats must be on {points.device} like points, got {feats.device}")
     cells = _cells(points.detach(), batch, _scales(voxel_size, (1, 1, 1)))
-    coords = reached_voxels(cells, POINT, False)
-    inverse = voxel_table(coords, cells, POINT, UNCHECKED)
+    coords, first, inverse = link_voxels(cells, POINT, False, False)
     if reduce == "first":
-        first = voxel_table(cells, coords, POINT, UNCHECKED)
         labels = not (feats.is_floating_point() or feats.is_complex())
         pooled = feats[first[0]] if labels else gather_rows(feats, first)
     else:
@@ -158,6 +156,6 @@ def devoxelize(
         raise ValueError(f"points must be on {feats.device} like x, got {points.device}")
     cells = _cells(points.detach(), batch, scales)
     if mode == "nearest":
-        return gather_rows(feats, voxel_table(x.coords, cells, POINT, CHECK_COORDS))
-    corners = voxel_table(x.coords, cells, _CORNERS, CHECK_COORDS)
+        return gather_rows(feats, voxel_table(x.coords, cells, POINT, False))
+    corners = voxel_table(x.coords, cells, _CORNERS, False)
     return gather_rows(feats, corners, _weights(points, corners, scales))

@@ -14,7 +14,7 @@ from torch_pcops.compat.torchsparse.nn.utils import _positive
 from torch_pcops.compat.torchsparse.tensor import SparseTensor
 from torch_pcops.compat.torchsparse.utils import Triple
 from torch_pcops.sparse._convolve import convolve
-from torch_pcops.sparse._coords import CHECK_COORDS, POINT, reached_voxels, voxel_table
+from torch_pcops.sparse._coords import POINT, reached_voxels, voxel_table
 from torch_pcops.sparse._map import KernelMap
 
 _Sizes = tuple[int, ...]
@@ -106,7 +106,7 @@ def _connect(fine: Tensor, coarse: Tensor, kernel_size: _Sizes, spacing: _Sizes)
     before = _times(tuple((size - 1) // 2 for size in kernel_size), spacing)
     queries = None if coarse is fine else batch_first(coarse)
     window = (*kernel_size, *_ONES, *before, *spacing)
-    table = voxel_table(batch_first(fine), queries, window, CHECK_COORDS)
+    table = voxel_table(batch_first(fine), queries, window, False)
     return _Route(fine, coarse, KernelMap(table, len(fine), symmetric=odd and coarse is fine))
 
 
