@@ -5,7 +5,7 @@ import contextlib
 import pytest
 import torch
 
-from tests.support import FLOATS, assert_equal, golden, golden_cases
+from tests.support import FLOATS, assert_equal, assert_rounded, golden, golden_cases, raises_fault
 from torch_pcops import SparseConvFunction, sparse_conv
 from torch_pcops.sparse import KernelMap
 from torch_pcops.sparse._convolve import convolve
@@ -131,3 +131,174 @@ def test_recorded_outputs(device, case, call):
     assert_equal(out, data["out"])
     assert_equal(feats.grad, data["grad_feats"])
     assert_equal(weight.grad, data["grad_weight"])
+
+
+@pytest.mark.parametrize("mode", MODES, ids=str)
+@pytest.mark.parametrize("channels", [24, 128])
+def test_a_row_does_not_depend_on_its_batch_mates(backend, mode, channels):
+    """More rows also change the tiles' width on Hopper."""
+    mates = 40_000 if backend.type == "cuda" else 100
+    both = random_map(9, 50, 50).table, random_map(9, mates, mates).table
+    table = torch.cat([both[0], torch.where(both[1] < 0, -1, both[1] + 50)], 1).to(backend)
+    with computing_in(mode) as dtype:
+        feats = torch.randn(50 + mates, channels, device=backend).to(dtype)
+        feats[50:, 0] = torch.nan
+        weight = torch.randn(9, channels, channels, device=backend).to(dtype)
+        alone = convolve(feats[:50], weight, KernelMap(table[:, :50], 50))
+        assert_equal(convolve(feats, weight, KernelMap(table, 50 + mates))[:50], alone)
+    assert alone.isfinite().all()
+
+
+@pytest.mark.parametrize("channels", [24, 128])
+def test_results_repeat_bit_for_bit(backend, channels):
+    rows = 30_000 if backend.type == "cuda" else 300
+    table = random_map(27, rows, rows, backend).table
+    feats = torch.randn(rows, channels, device=backend, requires_grad=True)
+    weight = torch.randn(27, channels, channels, device=backend, requires_grad=True)
+
+    def run():
+        with torch.autocast(backend.type, torch.bfloat16):
+            out = convolve(feats, weight, KernelMap(table, rows))
+        return out, *torch.autograd.grad(out, (feats, weight), out)
+
+    first = run()
+    for _ in range(3):
+        assert_equal(run(), first)
+
+
+@pytest.mark.parametrize("mode", [torch.float32, "tf32"], ids=str)
+def test_float32_follows_the_matmul_switch(backend, mode):
+    kernel_map = random_map(27, 300, 300, backend)
+    feats, weight = torch.randn(300, 64, device=backend), torch.randn(27, 64, 64, device=backend)
+    true = reference(feats.double(), weight.double(), kernel_map.table)
+    with computing_in(mode):
+        error = (convolve(feats, weight, kernel_map) - true).norm() / true.norm()
+    assert 1e-5 < error < 1e-3 if mode == "tf32" and backend.type == "cuda" else error < 1e-6
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("channels", [12, 72])
+def test_autocast_narrows_the_operands_but_not_their_gradients(device, dtype, channels):
+    kernel_map = symmetric_map(7, 90, device)
+    shapes = (90, channels), (7, channels, channels), (channels,), (90, channels)
+    operands = [torch.randn(shape, device=device, requires_grad=True) for shape in shapes]
+    feats, weight, bias, residual = operands
+    with torch.autocast(device.type, dtype):
+        out = convolve(feats, weight, kernel_map, bias=bias, residual=residual)
+    narrowed = [
+        x.detach().to(x.dtype if x is bias else dtype).double().requires_grad_() for x in operands
+    ]
+    true = reference(*narrowed[:2], kernel_map.table, *narrowed[2:])
+    grad = torch.randn_like(out)
+    out.backward(grad)
+    true.backward(grad.double())
+    assert out.dtype == dtype
+    assert_rounded(out, true, 7 * channels)
+    assert_rounded(feats.grad.to(dtype), narrowed[0].grad, 7 * channels)
+    assert_rounded(weight.grad, narrowed[1].grad, 90)
+    assert_rounded(bias.grad, narrowed[2].grad, 90)
+
+
+@pytest.mark.parametrize("symmetric", [False, True])
+def test_second_derivatives_through_the_epilogue(device, symmetric):
+    kernel_map = symmetric_map(5, 6, device) if symmetric else random_map(4, 7, 6, device)
+    shapes = (kernel_map.rows_in, 2), (len(kernel_map.table), 2, 3), (3,), (6, 3)
+    operands = [
+        torch.randn(s, dtype=torch.float64, device=device, requires_grad=True) for s in shapes
+    ]
+
+    def layer(feats, weight, bias, residual):
+        return convolve(feats, weight, kernel_map, bias=bias, residual=residual, relu=True)
+
+    assert torch.autograd.gradgradcheck(layer, operands)
+
+
+@pytest.mark.parametrize("channels", [8, 128])
+def test_misaligned_views_and_nan_through_relu(backend, channels):
+    kernel_map = symmetric_map(3, 40, backend)
+    flat = torch.randn(2 * 40 * channels + 1, device=backend).half()
+    feats, residual = flat[1:].view(2, 40, channels)
+    residual[3, 5] = torch.nan
+    weight = torch.randn(3, channels, channels, device=backend).half()
+    out = convolve(feats, weight, kernel_map, residual=residual, relu=True)
+    assert_equal(
+        out, convolve(feats.clone(), weight, kernel_map, residual=residual.clone(), relu=True)
+    )
+    assert out.isnan().nonzero().tolist() == [[3, 5]]
+
+
+@pytest.mark.cuda
+@pytest.mark.huge
+@pytest.mark.parametrize("backend", ["cuda", "cuda-baseline"], indirect=True)
+def test_features_past_two_billion_elements(backend):
+    rows, channels, tail = 11_500_000, 192, 1000
+    order = torch.arange(rows, dtype=torch.int32, device=backend)
+    table = torch.stack([order - 1, order, torch.where(order < rows - 1, order + 1, -1)])
+    feats = torch.zeros(rows, channels, dtype=torch.float16, device=backend)
+    weight, last = exact(3, channels, channels, like=feats), exact(tail, channels, like=feats)
+    feats[-tail:] = last.detach()
+    out = convolve(feats.requires_grad_(), weight, KernelMap(table, rows, symmetric=True))
+    grad_feats, grad_weight = torch.autograd.grad(out, (feats, weight), feats.detach())
+    wide = last.double(), weight.double()
+    true = reference(*wide, (table[:, -tail:] - rows + tail).clamp(min=-1))
+    expected = true, *torch.autograd.grad(true, wide, last.double())
+    assert_equal((out[-tail:], grad_feats[-tail:], grad_weight), [x.half() for x in expected])
+
+
+def pair_call(device, pairs, counts, sizes=(3, 3)):
+    feats = torch.ones(3, 2, device=device, requires_grad=True)
+    weight = torch.ones(len(counts), 2, 2, device=device)
+    return sparse_conv(
+        feats, weight, torch.tensor(pairs, device=device), torch.tensor(counts), sizes
+    )
+
+
+@pytest.mark.parametrize("pair", [(3, 0), (0, 3), (-1, 0), (0, -1), (2**32, 0)])
+def test_a_pair_out_of_range_is_an_error(device, pair):
+    with raises_fault(IndexError, "sparse_conv.*out of range"):
+        pair_call(device, [(1, 1), pair], [2])
+
+
+@pytest.mark.parametrize("pairs", [[(0, 1), (2, 1)], [(1, 0), (1, 2)]], ids=["output", "input"])
+def test_a_row_twice_in_one_offset_is_an_error(device, pairs):
+    pair_call(device, pairs, [1, 1]).sum().backward()
+    with raises_fault(ValueError, "twice within one kernel offset"):
+        pair_call(device, pairs, [2]).sum().backward()
+
+
+@pytest.mark.parametrize("counts", [[1, 0], [1, 2], [3, -1], [2**62, 2**62]])
+def test_counts_must_add_up(device, counts):
+    with pytest.raises(ValueError, match="neighbor_offset"):
+        pair_call(device, [(0, 0), (1, 1)], counts)
+
+
+def test_pairs_of_many_offsets(device):
+    table = random_map(343, 30, 20, device).table
+    offset, output = (table >= 0).nonzero().unbind(1)
+    pairs = torch.stack([table[offset, output].long(), output], 1)
+    feats, weight = exact(30, 3, like=table.float()), exact(343, 3, 2, like=table.float())
+    out = sparse_conv(feats, weight, pairs, (table >= 0).sum(1), (30, 20))
+    assert_equal(out, reference(feats, weight, table))
+
+
+@pytest.mark.parametrize("entry", [3, -2, 2**31 - 1, -(2**31)])
+def test_a_table_entry_out_of_range_is_an_error(device, entry):
+    kernel_map = KernelMap(torch.tensor([[0, entry]], dtype=torch.int32, device=device), 3)
+    with raises_fault(IndexError, "out of range"):
+        convolve(torch.ones(3, 2, device=device), torch.ones(1, 2, 2, device=device), kernel_map)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("backend", ["cuda", "cuda-baseline"], indirect=True)
+@pytest.mark.parametrize("channels", [8, 128])
+def test_kernels_survive_any_plan(backend, channels):
+    kernel_map = random_map(40, 300, 300, backend)
+    for low, high in ((-(2**31), 2**31 - 1), (-2, 303)):
+        kernel_map._plan().random_(low, high)
+        kernel_map._pairs().random_(low, high)
+        weight = torch.ones(
+            40, channels, channels, dtype=torch.float16, device=backend, requires_grad=True
+        )
+        out = convolve(weight.new_zeros(300, channels), weight, kernel_map)
+        out.backward(torch.ones_like(out))
+        assert not weight.grad.any()

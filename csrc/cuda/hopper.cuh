@@ -1,56 +1,18 @@
-// Hopper's warpgroup matrix instructions, and the barriers and bulk copies that feed them.
-// Only for code guarded by __CUDA_ARCH_FEAT_SM90_ALL.
+// Hopper's warpgroup matrix instructions. Code may call them only if kCompilingForWgmma.
 #pragma once
 
 #include "cuda/tensor_core.cuh"
 
 namespace pcops {
 
-// Operands lie in panels of 128-byte rows that start at a multiple of 1024 bytes. A row's 16-byte
-// pieces are permuted, so that no access meets a bank conflict.
-constexpr int kPanelRowBytes = 128, kPanelAlignment = 1024;
-
-__host__ __device__ inline int swizzled(int row, int piece) { return piece ^ (row & 7); }
-
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
+constexpr bool kCompilingForWgmma = true;
+#else
+constexpr bool kCompilingForWgmma = false;
+#endif
 
-struct Barrier {
-  uint64_t state;
-
-  __device__ void init(int arrivals) {
-    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals)
-                 : "memory");
-  }
-  __device__ void arrive() {
-    asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
-  }
-  // Arrives once this thread's copies so far have landed.
-  __device__ void arrive_after_copies() {
-    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(this))
-                 : "memory");
-  }
-  // Arrives, and holds the barrier until a bulk copy has landed.
-  __device__ void arrive_with_bulk_copy(unsigned to, const void* from, int bytes) {
-    asm volatile(
-        "mbarrier.arrive.expect_tx.shared.b64 _, [%0], %3;\n"
-        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%1], [%2], %3, [%0];" ::
-            "r"(shared_address(this)),
-        "r"(to), "l"(from), "r"(bytes)
-        : "memory");
-  }
-  __device__ void wait(unsigned parity) {
-    unsigned done;
-    int spins = 0;
-    do {
-      if (++spins > 1 << 22) __trap();
-      asm volatile(
-          "{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-          : "=r"(done)
-          : "r"(shared_address(this)), "r"(parity)
-          : "memory");
-    } while (!done);
-  }
-};
+// They take panels that start at a multiple of this.
+constexpr int kPanelAlignment = 1024;
 
 // Orders ordinary accesses to shared memory before those of the tensor cores and of bulk copies.
 __device__ inline void fence_async_proxy() {
@@ -79,23 +41,26 @@ __device__ inline void await_products(float (&d)[kSums]) {
 
 // The descriptors pose as outputs, so that the sums have the same operand numbers at every width.
 #define PCOPS_NAMES_32 "%2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17"
-#define PCOPS_NAMES_64                                                                           \
-  PCOPS_NAMES_32 ", %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, " \
-                 "%33"
-#define PCOPS_NAMES_96                                                                           \
-  PCOPS_NAMES_64 ", %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, " \
-                 "%49"
-#define PCOPS_NAMES_128                                                                          \
-  PCOPS_NAMES_96 ", %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, %64, " \
-                 "%65"
-#define PCOPS_NAMES_256                                                                            \
-  PCOPS_NAMES_128                                                                                  \
-      ", %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81"           \
-      ", %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97"           \
-      ", %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, " \
-      "%113"                                                                                       \
-      ", %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127, "     \
-      "%128, %129"
+#define PCOPS_NAMES_64                                                                \
+  PCOPS_NAMES_32                                                                      \
+      ", %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, " \
+      "%33"
+#define PCOPS_NAMES_96                                                                \
+  PCOPS_NAMES_64                                                                      \
+      ", %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, " \
+      "%49"
+#define PCOPS_NAMES_128                                                               \
+  PCOPS_NAMES_96                                                                      \
+      ", %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, %64, " \
+      "%65"
+#define PCOPS_NAMES_256                                                                        \
+  PCOPS_NAMES_128                                                                              \
+  ", %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81"           \
+  ", %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97"           \
+  ", %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, " \
+  "%113"                                                                                       \
+  ", %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127, "     \
+  "%128, %129"
 #define PCOPS_SUMS_8(i) "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3])
 #define PCOPS_SUMS_32(i) \
   PCOPS_SUMS_8(i), PCOPS_SUMS_8((i) + 4), PCOPS_SUMS_8((i) + 8), PCOPS_SUMS_8((i) + 12)
@@ -129,7 +94,5 @@ __device__ inline void warpgroup_mma(float (&d)[kSums], uint64_t a, uint64_t b) 
   PCOPS_WGMMA_TYPES(128)
   PCOPS_WGMMA_TYPES(256)
 }
-
-#endif
 
 }  // namespace pcops

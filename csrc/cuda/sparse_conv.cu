@@ -1,8 +1,8 @@
 // Picks a sparse convolution kernel, and lays the weights out for it.
 #include "cuda/sparse_conv.cuh"
 
-#include "cuda/hopper.cuh"
 #include "cuda/knob.cuh"
+#include "cuda/tensor_core.cuh"
 
 namespace pcops {
 namespace {
@@ -76,8 +76,8 @@ pcops_status pack(pcops_context* ctx, const pcops_sparse_conv_args& a, Convoluti
 ConvolutionKernel choose_kernel(const DeviceInfo& device, const pcops_sparse_conv_args& a,
                                 const Convolution& c) {
   const bool tensor_cores = pcops_dtype_size(a.dtype) == 2 || (a.dtype == PCOPS_F32 && a.tf32);
-  if (device.wgmma && tensor_cores && c.whole_pieces && knob("HOPPER", a.channels_out > 32)) {
-    return hopper_convolution(c, a.dtype, device.multiprocessors);
+  if (tensor_cores && c.whole_pieces && knob("HOPPER", a.channels_out > 32)) {
+    return tile_convolution(c, a.dtype, device);
   }
   return warp_convolution(c, a.dtype, tensor_cores);
 }
@@ -96,6 +96,7 @@ extern "C" pcops_status pcops_sparse_conv_cuda(pcops_context* ctx,
   c.channels_out = static_cast<int>(a->channels_out);
   c.whole_pieces = out_bytes % kPieceBytes == 0 && aligned(a->out, kPieceBytes);
   c.relu = a->relu;
+  c.streaming = knob("STREAM", 0);
   PCOPS_TRY(in_pieces(ctx, a->feats, a->map.rows_in, a->channels_in * element, &c.feats));
   if (a->residual) PCOPS_TRY(in_pieces(ctx, a->residual, a->map.rows_out, out_bytes, &c.residual));
   const ConvolutionKernel kernel = choose_kernel(device_info(ctx), *a, c);
@@ -103,5 +104,9 @@ extern "C" pcops_status pcops_sparse_conv_cuda(pcops_context* ctx,
   c.column_blocks = kernel.column_blocks;
   PCOPS_TRY(
       with_floating(ctx, a->dtype, [&](auto type) { return pack<decltype(type)>(ctx, *a, c); }));
+  c.item_flags = knob("NOFENCE", 0);
+  if (knob("NOGATHER", 0)) c.feats.count = 0;
+  if (knob("NOSTORE", 0)) c.rows_out = 0;
+  if (knob("PACKONLY", 0)) return PCOPS_OK;
   return launch(ctx, kernel.function, kernel.shape, c);
 }

@@ -28,6 +28,8 @@ struct Convolution {
   int channels_out;
   bool whole_pieces;  // out can be written in aligned pieces
   bool relu;
+  int item_flags;
+  bool streaming;       // out is too large for L2, and should not push the features out of it
   unsigned* next_item;  // starts at 0
 };
 
@@ -70,7 +72,11 @@ __device__ __forceinline__ void store_piece(const Convolution& c, T* row, int co
 #pragma unroll
   for (int i = 0; i < kWidth; i++) piece.at[i] = static_cast<T>(rectified(values[i], c.relu));
   if (kWholePieces || c.whole_pieces) {
-    if (column < c.channels_out) *reinterpret_cast<Pack<T>*>(row + column) = piece;
+    uint4 bits;
+    memcpy(&bits, &piece, sizeof bits);
+    auto* to = reinterpret_cast<uint4*>(row + column);
+    if (column < c.channels_out && c.streaming) __stcs(to, bits);
+    if (column < c.channels_out && !c.streaming) *to = bits;
   } else {
 #pragma unroll
     for (int i = 0; i < kWidth; i++) {
@@ -119,7 +125,8 @@ struct ConvolutionKernel {
 
 // For every GPU, type and shape.
 ConvolutionKernel warp_convolution(const Convolution& c, pcops_dtype dtype, bool tensor_cores);
-// For Hopper's tensor cores, and outputs in whole pieces.
-ConvolutionKernel hopper_convolution(const Convolution& c, pcops_dtype dtype, int multiprocessors);
+// For tensor cores, and outputs in whole pieces.
+ConvolutionKernel tile_convolution(const Convolution& c, pcops_dtype dtype,
+                                   const DeviceInfo& device);
 
 }  // namespace pcops

@@ -55,7 +55,7 @@ extern "C" pcops_status pcops_sparse_weight_grad_cuda(pcops_context* ctx,
   const bool wide = knob("HOPPER", pcops_min(a->channels_in, a->channels_out) > 32 &&
                                        pcops_max(a->channels_in, a->channels_out) > 64);
   const WeightGradientKernel kernel =
-      device.wgmma && element == 2 && wide ? hopper_weight_gradient(*a) : warp_weight_gradient(*a);
+      element == 2 && wide ? panel_weight_gradient(*a, device) : warp_weight_gradient(*a);
 
   WeightGradient g = {
       {reinterpret_cast<const int2*>(a->pairs), static_cast<int>(sparse_pair_lists(&a->map)),
@@ -75,12 +75,15 @@ extern "C" pcops_status pcops_sparse_weight_grad_cuda(pcops_context* ctx,
   char* scratch;
   PCOPS_SCRATCH(ctx, scratch, partial_bytes + g.offsets * int64_t{sizeof *g.spans});
   g.partials = scratch;
+  g.nofence = knob("NOFENCE", 0);
+  if (knob("NOGATHER", 0)) g.feats.count = g.grad_out.count = 0;
   g.spans = reinterpret_cast<int2*>(scratch + partial_bytes);
 
   const Shape shape = {static_cast<unsigned>(g.slots * tiles),
                        static_cast<unsigned>(kernel.threads),
                        static_cast<size_t>(kernel.shared_bytes)};
   PCOPS_TRY(launch(ctx, kernel.function, shape, g));
+  if (knob("NOSTORE", 0)) return PCOPS_OK;
   const dim3 grid(blocks_for(a->channels_in * g.padded_out / kColumns, kThreads), g.offsets);
   return with_floating(ctx, a->weight_dtype, [&](auto type) {
     using T = decltype(type);

@@ -18,6 +18,7 @@ struct WeightGradient {
   int slots, tiles_in, tiles_out;  // the grid is their product, with the last running fastest
   int padded_in, padded_out;
   void* partials;  // (slots, padded_in, padded_out) Real<T>
+  int nofence;
   int2* spans;     // each offset's first slot, and how many it has
 
   __device__ int list_of(int k) const { return k < lists.lists ? k : offsets - 1 - k; }
@@ -101,7 +102,8 @@ struct WeightGradientKernel {
 
 // For every GPU, type and shape.
 WeightGradientKernel warp_weight_gradient(const pcops_sparse_weight_grad_args& a);
-// For the half types on Hopper.
-WeightGradientKernel hopper_weight_gradient(const pcops_sparse_weight_grad_args& a);
+// For the half types.
+WeightGradientKernel panel_weight_gradient(const pcops_sparse_weight_grad_args& a,
+                                           const DeviceInfo& device);
 
 }  // namespace pcops

@@ -39,11 +39,12 @@ __device__ void add_halves(Sums<T, kWidth>& sums, const Stage<T, kWidth>& stage)
     uint4 a[kWidth / 16];
 #pragma unroll
     for (int m = 0; m < kWidth / 16; m++)
-      a[m] = load_transposed(&stage.feats[first + matrix / 2 * 8 + row][16 * m + matrix % 2 * 8]);
+      a[m] = load_transposed(
+          shared_address(&stage.feats[first + matrix / 2 * 8 + row][16 * m + matrix % 2 * 8]));
 #pragma unroll
     for (int j = 0; j < kWidth / 8; j += 2) {
-      const uint4 b =
-          load_transposed(&stage.grad_out[first + matrix % 2 * 8 + row][8 * j + matrix / 2 * 8]);
+      const uint4 b = load_transposed(
+          shared_address(&stage.grad_out[first + matrix % 2 * 8 + row][8 * j + matrix / 2 * 8]));
 #pragma unroll
       for (int m = 0; m < kWidth / 16; m++) {
         warp_mma<T>(sums[m][j], a[m], b.x, b.y);

@@ -6,8 +6,21 @@
 
 namespace pcops {
 
+// Staged operands lie in panels of 128-byte rows. A row's 16-byte pieces are permuted, so that no
+// access meets a bank conflict.
+constexpr int kPanelRowBytes = 128;
+
+__host__ __device__ inline int swizzled(int row, int piece) { return piece ^ (row & 7); }
+
 __device__ inline unsigned shared_address(const void* pointer) {
   return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
+}
+
+// The block's dynamic shared memory, which must have kAlignment bytes to spare.
+template <int kAlignment>
+__device__ inline unsigned aligned_shared_memory() {
+  extern __shared__ int4 unaligned[];
+  return (shared_address(unaligned) + kAlignment - 1) / kAlignment * kAlignment;
 }
 
 // Starts a copy to shared memory, or writes zeros and reads nothing unless `exists`.
@@ -32,12 +45,22 @@ __device__ inline void await_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
-// Four 8 x 8 matrices of 16-bit elements, transposed. Lane i gives row i % 8 of matrix i / 8.
-__device__ inline uint4 load_transposed(const void* row) {
+// Four matrices of eight 16-byte rows. Lane i gives the address of row i % 8 of matrix i / 8.
+__device__ inline uint4 load_matrices(unsigned row) {
+  uint4 m;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
+               : "r"(row)
+               : "memory");
+  return m;
+}
+
+// The same for 16-bit elements, with each matrix transposed.
+__device__ inline uint4 load_transposed(unsigned row) {
   uint4 m;
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
-               : "r"(shared_address(row))
+               : "r"(row)
                : "memory");
   return m;
 }

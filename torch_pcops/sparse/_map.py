@@ -1,6 +1,6 @@
 """The neighbour table of a sparse convolution, and what the kernels derive from it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -8,7 +8,9 @@ from torch import Tensor
 from torch.utils import _pytree
 
 from torch_pcops._arguments import dense, integer
-from torch_pcops._operator import operator, raw
+from torch_pcops._operator import is_eager, operator, raw
+
+Allocator = Callable[[Tensor, int], Tensor]
 
 _fill_reverse = raw("sparse_reverse")
 _fill_plan = raw("sparse_plan")
@@ -23,22 +25,32 @@ def _reverse(table: Tensor, rows_in: int) -> Tensor:
     return reverse
 
 
-@operator("sparse_plan(Tensor table, SymInt rows_in) -> Tensor")
-def _plan(table: Tensor, rows_in: int) -> Tensor:
-    table = dense("table", table, "K", "rows_out")
+def _new_plan(table: Tensor, rows_in: int, allocate: Allocator = Tensor.new_empty) -> Tensor:
     offsets, rows = table.shape
-    plan = table.new_empty((rows + 127) // 128 * (128 * (offsets + 1) + 4 * ((offsets + 31) // 32)))
+    tile_words = 128 * (offsets + 1) + 4 * ((offsets + 31) // 32)
+    plan = allocate(table, (rows + 127) // 128 * tile_words)
     _fill_plan(table, rows_in, plan)
     return plan
 
 
-@operator("sparse_pairs(Tensor table, SymInt rows_in, bool symmetric) -> Tensor")
-def _pairs(table: Tensor, rows_in: int, symmetric: bool) -> Tensor:
-    table = dense("table", table, "K", "rows_out")
+def _new_pairs(
+    table: Tensor, rows_in: int, symmetric: bool, allocate: Allocator = Tensor.new_empty
+) -> Tensor:
     offsets, rows = table.shape
-    pairs = table.new_empty(((offsets + 1) // 2 if symmetric else offsets) * 2 * (rows + 1))
+    pairs = allocate(table, ((offsets + 1) // 2 if symmetric else offsets) * 2 * (rows + 1))
     _fill_pairs(table, rows_in, symmetric, pairs)
     return pairs
+
+
+# Most words of a plan or of pair lists are never used, but an operator must define them all.
+@operator("sparse_plan(Tensor table, SymInt rows_in) -> Tensor")
+def _plan(table: Tensor, rows_in: int) -> Tensor:
+    return _new_plan(dense("table", table, "K", "rows_out"), rows_in, Tensor.new_zeros)
+
+
+@operator("sparse_pairs(Tensor table, SymInt rows_in, bool symmetric) -> Tensor")
+def _pairs(table: Tensor, rows_in: int, symmetric: bool) -> Tensor:
+    return _new_pairs(dense("table", table, "K", "rows_out"), rows_in, symmetric, Tensor.new_zeros)
 
 
 class _Derived:
@@ -152,7 +164,8 @@ class KernelMap:
         """The order in which a GPU takes the rows, with their neighbours."""
         plan = self._own.plan
         if plan is None and self.table.is_cuda:
-            plan = _plan(self.table, self.rows_in)
+            build = _new_plan if is_eager(self.table) else _plan
+            plan = build(self.table, self.rows_in)
             if self._may_keep(plan):
                 self._own.plan = plan
         return plan
@@ -161,7 +174,8 @@ class KernelMap:
         """Each offset's list of pairs, for the weight gradient on a GPU."""
         pairs = self._own.pairs
         if pairs is None and self.table.is_cuda:
-            pairs = _pairs(self.table, self.rows_in, self.symmetric)
+            build = _new_pairs if is_eager(self.table) else _pairs
+            pairs = build(self.table, self.rows_in, self.symmetric)
             if self._may_keep(pairs):
                 self._own.pairs = pairs
         return pairs
