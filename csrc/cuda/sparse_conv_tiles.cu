@@ -205,6 +205,12 @@ __device__ void gather(const Convolution& c, Offsets& offsets, Stages<Sums>& sta
         Rows feats = c.feats;
         feats.data += chunk * kPanelRowBytes + piece * kPieceBytes;
         if (piece * kPieceBytes >= left) feats.count = 0;
+        if (kColumns == 64 && c.item_flags & 2) {
+#pragma unroll
+        for (int i = 0; i < kRows; i++) {
+          asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(stage + (first_row + i) * kPanelRowBytes + swizzled(i, piece) * kPieceBytes), "l"(feats.at(inputs.at[i])), "r"(feats.has(inputs.at[i]) ? 16 : 0) : "memory");
+        }
+        } else
 #pragma unroll
         for (int i = 0; i < kRows; i++) {
           copy_or_zero(stage + (first_row + i) * kPanelRowBytes + swizzled(i, piece) * kPieceBytes,
