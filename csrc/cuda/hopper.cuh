@@ -41,18 +41,18 @@ __device__ inline void await_products(float (&d)[kSums]) {
 
 // The descriptors pose as outputs, so that the sums have the same operand numbers at every width.
 #define PCOPS_NAMES_32 "%2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17"
-#define PCOPS_NAMES_64                                                                \
-  PCOPS_NAMES_32                                                                      \
-      ", %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, " \
-      "%33"
-#define PCOPS_NAMES_96                                                                \
-  PCOPS_NAMES_64                                                                      \
-      ", %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, " \
-      "%49"
-#define PCOPS_NAMES_128                                                               \
-  PCOPS_NAMES_96                                                                      \
-      ", %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, %64, " \
-      "%65"
+#define PCOPS_NAMES_64                                                            \
+  PCOPS_NAMES_32                                                                  \
+  ", %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, " \
+  "%33"
+#define PCOPS_NAMES_96                                                            \
+  PCOPS_NAMES_64                                                                  \
+  ", %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, " \
+  "%49"
+#define PCOPS_NAMES_128                                                           \
+  PCOPS_NAMES_96                                                                  \
+  ", %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, %64, " \
+  "%65"
 #define PCOPS_NAMES_256                                                                        \
   PCOPS_NAMES_128                                                                              \
   ", %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81"           \

@@ -207,15 +207,20 @@ __device__ void gather(const Convolution& c, Offsets& offsets, Stages<Sums>& sta
         if (piece * kPieceBytes >= left) feats.count = 0;
         if (kColumns == 64 && c.item_flags & 2) {
 #pragma unroll
-        for (int i = 0; i < kRows; i++) {
-          asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(stage + (first_row + i) * kPanelRowBytes + swizzled(i, piece) * kPieceBytes), "l"(feats.at(inputs.at[i])), "r"(feats.has(inputs.at[i]) ? 16 : 0) : "memory");
-        }
+          for (int i = 0; i < kRows; i++) {
+            asm volatile(
+                "cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(
+                    stage + (first_row + i) * kPanelRowBytes + swizzled(i, piece) * kPieceBytes),
+                "l"(feats.at(inputs.at[i])), "r"(feats.has(inputs.at[i]) ? 16 : 0)
+                : "memory");
+          }
         } else
 #pragma unroll
-        for (int i = 0; i < kRows; i++) {
-          copy_or_zero(stage + (first_row + i) * kPanelRowBytes + swizzled(i, piece) * kPieceBytes,
-                       feats.at(inputs.at[i]), feats.has(inputs.at[i]));
-        }
+          for (int i = 0; i < kRows; i++) {
+            copy_or_zero(
+                stage + (first_row + i) * kPanelRowBytes + swizzled(i, piece) * kPieceBytes,
+                feats.at(inputs.at[i]), feats.has(inputs.at[i]));
+          }
       }
       if constexpr (!Sums::kHopper) {
 #pragma unroll
@@ -253,7 +258,8 @@ __device__ void multiply(const Convolution& c, Stages<Sums>& stages, unsigned me
     for (unsigned flags = first.flags;; flags = cursor.await_note().flags) {
       if (flags & groups_around<Sums>(first_row)) {
         const unsigned stage = memory + cursor.slot * Sizes<Sums>::kStageBytes;
-        if constexpr (Sums::kHopper) if (!(c.item_flags & 1)) fence_async_proxy();
+        if constexpr (Sums::kHopper)
+          if (!(c.item_flags & 1)) fence_async_proxy();
         if (flags & Note::kShort) {
           own.template add<2>(stage, warp);
         } else {

@@ -73,7 +73,8 @@ __device__ void find_masks(const Job& job, Shared& shared) {
     if (first + lane_index() < rows) job.unsorted[row] = make_uint2(mask, 0);
     // A sample of the rows tells which offsets are rare.
 #pragma unroll
-    for (int lane = 0; lane < 32; lane += 4) count += __shfl_sync(kFullWarp, mask, lane) >> lane_index() & 1;
+    for (int lane = 0; lane < 32; lane += 4)
+      count += __shfl_sync(kFullWarp, mask, lane) >> lane_index() & 1;
   }
   atomicAdd(&shared.bit_counts[lane_index()], count);
   __syncthreads();
@@ -116,7 +117,8 @@ __device__ unsigned digest_of(const Job& job, unsigned key) {
 
 // Finds how many earlier items of a window share each one's digit, and leaves in `totals` how many
 // have each digit.
-__device__ void rank_digits(Shared& shared, const unsigned (&digits)[kOwnRows], int (&ranks)[kOwnRows]) {
+__device__ void rank_digits(Shared& shared, const unsigned (&digits)[kOwnRows],
+                            int (&ranks)[kOwnRows]) {
   const int lane = lane_index();
   uint16_t* cursors = shared.cursors[warp_index()];
   __syncthreads();
@@ -163,7 +165,8 @@ __device__ int items_below(Shared& shared) {
   }
   if (threadIdx.x < kDigits && lane == 31) shared.warp_totals[digit / 32] = sum;
   __syncthreads();
-  return sum - total + __reduce_add_sync(kFullWarp, lane < digit / 32 ? shared.warp_totals[lane] : 0);
+  return sum - total +
+         __reduce_add_sync(kFullWarp, lane < digit / 32 ? shared.warp_totals[lane] : 0);
 }
 
 // Places past the last row get key 0, which keeps them last.
@@ -182,7 +185,8 @@ __device__ void count_digests(const Job& job, Shared& shared, int window) {
   rank_digits(shared, digits, ranks);
 #pragma unroll
   for (int i = 0; i < kOwnRows; i++) items[own_place(i)] = make_uint2(keys[i], ranks[i]);
-  if (threadIdx.x < kDigits) job.digit_counts[window * kDigits + threadIdx.x] = shared.totals[threadIdx.x];
+  if (threadIdx.x < kDigits)
+    job.digit_counts[window * kDigits + threadIdx.x] = shared.totals[threadIdx.x];
 }
 
 __device__ void move_by_digest(const Job& job, Shared& shared, int window) {
@@ -198,7 +202,8 @@ __device__ void move_by_digest(const Job& job, Shared& shared, int window) {
   int totals[2] = {}, before[2] = {};
 #pragma unroll 12
   for (int other = first + threadIdx.x / kPairs; other < last; other += kThreads / kPairs) {
-    const auto counts = reinterpret_cast<const Pack<uint16_t, 2>*>(job.digit_counts)[other * kPairs + pair];
+    const auto counts =
+        reinterpret_cast<const Pack<uint16_t, 2>*>(job.digit_counts)[other * kPairs + pair];
     for (int i = 0; i < 2; i++) {
       totals[i] += counts.at[i];
       before[i] += other < window ? counts.at[i] : 0;
@@ -214,7 +219,8 @@ __device__ void move_by_digest(const Job& job, Shared& shared, int window) {
   __syncthreads();
 #pragma unroll
   for (int i = 0; i < kOwnRows; i++) {
-    job.sorted[shared.starts[digest_of(job, items[i].x)] + items[i].y] = make_uint2(items[i].x, window * kWindowRows + own_place(i));
+    job.sorted[shared.starts[digest_of(job, items[i].x)] + items[i].y] =
+        make_uint2(items[i].x, window * kWindowRows + own_place(i));
   }
 }
 
@@ -257,7 +263,8 @@ __device__ void write_group(const Job& job, const Shared& shared, unsigned group
     const int32_t* entries = job.map.table + uint64_t{rows} * (word * 32) + item.y;
     int32_t* inputs = tile.inputs(word * 32) + member;
     unsigned mask = 0;
-    for (unsigned candidates = __ballot_sync(kFullWarp, any_ranked >> key_bit & 1); candidates != 0;) {
+    for (unsigned candidates = __ballot_sync(kFullWarp, any_ranked >> key_bit & 1);
+         candidates != 0;) {
       int found[kLoads];
       unsigned left = candidates;
 #pragma unroll
@@ -279,7 +286,8 @@ __device__ void write_group(const Job& job, const Shared& shared, unsigned group
 }
 
 __device__ void write_groups(const Job& job, const Shared& shared) {
-  const auto groups = static_cast<unsigned>(pcops_ceil_div(job.map.rows_out, kTileRows) * kTileGroups);
+  const auto groups =
+      static_cast<unsigned>(pcops_ceil_div(job.map.rows_out, kTileRows) * kTileGroups);
   const auto item_of = [&](unsigned group) {
     return group < groups ? job.sorted[group * kGroupRows + lane_index()] : uint2{};
   };
@@ -318,16 +326,18 @@ extern "C" pcops_status pcops_sparse_plan_cuda(pcops_context* ctx,
                                                const pcops_sparse_derive_args* a) {
   using namespace pcops;
   const int64_t rows = a->map.rows_out;
-  const auto blocks =
-      static_cast<unsigned>(pcops_min(pcops_ceil_div(rows, knob("BLOCKROWS", 256)), device_info(ctx).multiprocessors));
+  const auto blocks = static_cast<unsigned>(
+      pcops_min(pcops_ceil_div(rows, knob("BLOCKROWS", 256)), device_info(ctx).multiprocessors));
   Job job = {a->map, ctx->fault, a->out};
   job.fold = static_cast<int>(pcops_ceil_div(a->map.offsets, kMaskBits));
   job.bits = static_cast<int>(pcops_ceil_div(a->map.offsets, job.fold));
   job.windows = static_cast<int>(pcops_ceil_div(rows, kWindowRows));
-  job.segment_windows = static_cast<int>(pcops_ceil_div(job.windows, pcops_ceil_div(job.windows, knob("SEGMENT", 128))));
+  job.segment_windows = static_cast<int>(
+      pcops_ceil_div(job.windows, pcops_ceil_div(job.windows, knob("SEGMENT", 128))));
   job.stop = knob("STOP", 0);
   const int64_t places = int64_t{job.windows} * kWindowRows;
-  PCOPS_SCRATCH(ctx, job.unsorted, 2 * places + blocks * 32 / 2 + int64_t{job.windows} * kDigits / 4);
+  PCOPS_SCRATCH(ctx, job.unsorted,
+                2 * places + blocks * 32 / 2 + int64_t{job.windows} * kDigits / 4);
   job.sorted = job.unsorted + places;
   job.bit_counts = reinterpret_cast<int*>(job.sorted + places);
   job.digit_counts = reinterpret_cast<uint16_t*>(job.bit_counts + blocks * 32);

@@ -19,7 +19,7 @@ struct WeightGradient {
   int padded_in, padded_out;
   void* partials;  // (slots, padded_in, padded_out) Real<T>
   int nofence;
-  int2* spans;     // each offset's first slot, and how many it has
+  int2* spans;  // each offset's first slot, and how many it has
 
   __device__ int list_of(int k) const { return k < lists.lists ? k : offsets - 1 - k; }
   __device__ int pair_count(int k) const {

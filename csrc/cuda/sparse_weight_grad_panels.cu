@@ -150,7 +150,8 @@ __device__ void sum_share(const WeightGradient& g, const Share& share) {
   Sums own;
   for (int step = 0; step < steps; step++) {
     await_copies<kAhead - 1>();
-    if constexpr (Sums::kHopper) if (!g.nofence) fence_async_proxy();
+    if constexpr (Sums::kHopper)
+      if (!g.nofence) fence_async_proxy();
     __syncthreads();
     own.add(memory + static_cast<unsigned>(step) % S::kStages * S::kStageBytes,
             [&] { fetch(step + kAhead); });

@@ -4,14 +4,15 @@ The convolution, its adjoint and the weight gradient are the three partial deriv
 trilinear form, so each one's gradient is made of the other two.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _any_requires_grad, is_grad_enabled
+from torch._C import _any_requires_grad, _get_fp32_precision_getter, is_grad_enabled
 from torch.autograd import Function
 
-from torch_pcops._arguments import dense, optional_dense, tensor
+from torch_pcops._arguments import dense, optional_dense
 from torch_pcops._operator import is_eager, operator, raw
 from torch_pcops.sparse._map import KernelMap
 
@@ -22,7 +23,25 @@ _fill_weight_grad = raw("sparse_weight_grad")
 
 
 def _uses_tf32(feats: Tensor) -> bool:
-    return feats.dtype is torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
+    # Reading torch.backends.cuda.matmul.fp32_precision takes as long as the rest of a call.
+    return feats.dtype is torch.float32 and _get_fp32_precision_getter("cuda", "matmul") == "tf32"
+
+
+def _new_output(
+    feats: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    table: Tensor,
+    plan: Tensor | None,
+    symmetric: bool,
+    adjoint: bool,
+    relu: bool,
+) -> Tensor:
+    out = feats.new_empty(table.shape[1], weight.shape[1 if adjoint else 2])
+    tf32 = _uses_tf32(feats)
+    _fill_output(feats, weight, bias, residual, table, plan, symmetric, adjoint, relu, tf32, out)
+    return out
 
 
 @operator(
@@ -35,20 +54,16 @@ def _conv(
     bias: Tensor | None,
     residual: Tensor | None,
     table: Tensor,
-    plan: Tensor | None,
-    symmetric: bool,
-    adjoint: bool,
-    relu: bool,
+    *options: Any,
 ) -> Tensor:
-    feats = dense("feats", feats, "rows_in", "Cin")
-    weight = dense("weight", weight, "K", "Cin", "Cout")
-    table = dense("table", table, "K", "rows_out")
-    bias = optional_dense("bias", bias, "Cout")
-    residual = optional_dense("residual", residual, "rows_out", "Cout")
-    out = feats.new_empty((table.shape[1], weight.shape[1 if adjoint else 2]))
-    tf32 = _uses_tf32(feats)
-    _fill_output(feats, weight, bias, residual, table, plan, symmetric, adjoint, relu, tf32, out)
-    return out
+    return _new_output(
+        dense("feats", feats, "rows_in", "Cin"),
+        dense("weight", weight, "K", "Cin", "Cout"),
+        optional_dense("bias", bias, "Cout"),
+        optional_dense("residual", residual, "rows_out", "Cout"),
+        dense("table", table, "K", "rows_out"),
+        *options,
+    )
 
 
 @operator(
@@ -66,7 +81,7 @@ def _weight_grad(
     feats = dense("feats", feats, "rows_in", "Cin")
     grad_out = dense("grad_out", grad_out, "rows_out", "Cout")
     table = dense("table", table, "K", "rows_out")
-    grad = feats.new_empty((table.shape[0], feats.shape[1], grad_out.shape[1]), dtype=dtype)
+    grad = feats.new_empty(table.shape[0], feats.shape[1], grad_out.shape[1], dtype=dtype)
     _fill_weight_grad(feats, grad_out, table, pairs, symmetric, _uses_tf32(feats), grad)
     return grad
 
@@ -80,12 +95,14 @@ def _apply(
     adjoint: bool,
     relu: bool,
 ) -> Tensor:
-    """An eager call keeps the map itself for the backward pass, and with it the map's cache."""
-    run = _conv.__call__
+    """For dense operands. An eager call keeps the map itself for the backward pass, and with it
+    the map's cache.
+    """
+    run: Callable[..., Tensor] = _conv
     if is_eager(feats):
         if is_grad_enabled() and _any_requires_grad(feats, weight, bias, residual):
-            return _MapFunction.apply(feats, weight, bias, residual, kernel_map, adjoint, relu)
-        run = _conv.compute
+            return _apply_with_map(feats, weight, bias, residual, kernel_map, adjoint, relu)
+        run = _new_output
     table, plan, symmetric = kernel_map.table, kernel_map._plan(), kernel_map.symmetric
     return run(feats, weight, bias, residual, table, plan, symmetric, adjoint, relu)
 
@@ -94,7 +111,9 @@ def feats_gradient(
     grad_out: Tensor, weight: Tensor, kernel_map: KernelMap, adjoint: bool = False
 ) -> Tensor:
     reverse = kernel_map if kernel_map.symmetric else kernel_map.transposed()
-    return _apply(grad_out, weight, None, None, reverse, not adjoint, False)
+    return _apply(
+        grad_out.contiguous(), weight.contiguous(), None, None, reverse, not adjoint, False
+    )
 
 
 def weight_gradient(
@@ -135,14 +154,20 @@ def _gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 class _MapFunction(Function):
     @staticmethod
     def forward(ctx: Any, *args: Any) -> Tensor:
-        feats, weight, bias, _, ctx.kernel_map, ctx.adjoint, relu = args
-        out = _apply(*args)
+        feats, weight, bias, residual, kernel_map, adjoint, relu = args
+        table, plan, symmetric = kernel_map.table, kernel_map._plan(), kernel_map.symmetric
+        out = _new_output(feats, weight, bias, residual, table, plan, symmetric, adjoint, relu)
+        ctx.kernel_map, ctx.adjoint = kernel_map, adjoint
         _save(ctx, feats, weight, bias, out if relu else None)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         return *_gradients(ctx, grad), None, None, None
+
+
+# Function.apply spends microseconds preparing for transforms, which an eager call has none of.
+_apply_with_map = super(Function, _MapFunction).apply  # type: ignore[misc]
 
 
 @_conv.gradient
@@ -174,7 +199,9 @@ class _WeightGradFunction(Function):
         feats, grad_out, table = ctx.saved_tensors
         kernel_map = KernelMap(table, feats.shape[0], symmetric=ctx.symmetric)
         of_feats = feats_gradient(grad_out, weight, kernel_map)
-        of_grad_out = _apply(feats, weight, None, None, kernel_map, False, False)
+        of_grad_out = _apply(
+            feats.contiguous(), weight.contiguous(), None, None, kernel_map, False, False
+        )
         return of_feats, of_grad_out, None, None, None, None
 
 
@@ -218,11 +245,16 @@ def convolve(
     """
     if not isinstance(kernel_map, KernelMap):
         raise TypeError(f"kernel_map must be a KernelMap, got {type(kernel_map).__name__}")
-    if tensor("feats", feats, "rows_in", "Cin").shape[0] != kernel_map.rows_in:
+    feats = dense("feats", feats, "rows_in", "Cin")
+    if feats.shape[0] != kernel_map.rows_in:
         raise ValueError(
             f"feats must have the map's {kernel_map.rows_in} input rows, got {feats.shape[0]}"
         )
-    feats, weight = autocast_operands(feats, tensor("weight", weight, "K", "Cin", "Cout"))
-    if isinstance(residual, Tensor) and residual.dtype != feats.dtype and _autocast_dtype(feats):
-        residual = residual.to(feats.dtype)
+    feats, weight = autocast_operands(feats, dense("weight", weight, "K", "Cin", "Cout"))
+    if bias is not None:
+        bias = dense("bias", bias, "Cout")
+    if residual is not None:
+        residual = dense("residual", residual, "rows_out", "Cout")
+        if residual.dtype != feats.dtype and _autocast_dtype(feats):
+            residual = residual.to(feats.dtype)
     return _apply(feats, weight, bias, residual, kernel_map, False, bool(relu))

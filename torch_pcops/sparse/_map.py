@@ -20,7 +20,7 @@ _fill_pairs = raw("sparse_pairs")
 @operator("sparse_reverse(Tensor table, SymInt rows_in) -> Tensor")
 def _reverse(table: Tensor, rows_in: int) -> Tensor:
     table = dense("table", table, "K", "rows_out")
-    reverse = table.new_empty((table.shape[0], integer("rows_in", rows_in)))
+    reverse = table.new_empty(table.shape[0], integer("rows_in", rows_in))
     _fill_reverse(table, rows_in, reverse)
     return reverse
 
@@ -92,7 +92,7 @@ class KernelMap:
             raise ValueError(
                 f"a symmetric map must have rows_in = rows_out = {table.shape[1]}, got {rows_in}"
             )
-        self._set(table, None if symmetric else table.new_empty((rows_in, 0)))
+        self._set(table, None if symmetric else table.new_empty(rows_in, 0))
 
     def _set(self, table: Tensor, inputs: Tensor | None = None) -> None:
         self.table = table
