@@ -2,7 +2,7 @@ import copy
 
 import pytest
 import torch
-from torch.nn import Sequential
+from torch.nn import Identity, Sequential
 from torch.nn import functional as dense
 
 from tests.support import assert_equal, assert_rounded, raises_fault
@@ -158,6 +158,15 @@ def watched(layer):
     return layer
 
 
+@pytest.mark.parametrize("where", ["main", "main.1", "main.1.norm", "main.2"])
+def test_a_hook_inside_a_residual_block_sees_what_its_layer_computes(where):
+    x, block = cloud(), nn.SparseResidual(Sequential(conv(), norm(), Identity())).double().eval()
+    plain = block.main(x)
+    watched(block.get_submodule(where))
+    for each in (block, nn.fuse_for_inference(block)):
+        torch.testing.assert_close(each(x).feats, (plain + plain + x).feats.relu())
+
+
 def one_conv_before_two_norms():
     shared = conv()
     return [shared, norm(), shared, norm()]
@@ -173,6 +182,7 @@ def one_conv_before_two_norms():
         (lambda: [conv(), nn.SparseLeakyReLU(), norm()], 3),
         (lambda: [conv(2, 2), norm(), conv(2, 2, transposed=True), norm(relu=True)], 2),
         (lambda: [watched(conv()), norm(), conv(), watched(norm())], 4),
+        (lambda: [conv(), Identity(), norm(), Identity()], 1),
         (one_conv_before_two_norms, 2),
     ],
 )
@@ -183,7 +193,9 @@ def test_fusing_keeps_the_result_and_the_model(device, make, left):
     block(x)
     before = copy.deepcopy(block.state_dict())
     fused = nn.fuse_for_inference(block)
-    assert len(fused.main) == left and block.training and not fused.training
+    assert len(fused.main) == len(block.main)
+    assert sum(type(layer) is not Identity for layer in fused.main) == left
+    assert block.training and not fused.training
     assert_equal(block.state_dict(), before)
     assert_same_with_gradients(fused(x).feats, block.eval()(x).feats, x.feats)
     assert_equal(nn.fuse_for_inference(fused)(x).feats, fused(x).feats)
@@ -217,6 +229,8 @@ def test_bad_arguments():
         nn.SparseConv3d(3, 0)
     with pytest.raises(ValueError, match="momentum"):
         norm(momentum=-1)
+    with pytest.raises(TypeError, match="main must be"):
+        nn.SparseResidual([conv()])
     with pytest.raises(AttributeError):
         conv().stride = 2
     with pytest.raises(ValueError, match="residual must have the same voxels"):

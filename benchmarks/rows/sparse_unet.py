@@ -1,83 +1,115 @@
 """SparseResUNet42 as a whole. Rows build their maps in every call, unless they are given them."""
 
+import copy
+import functools
 from collections.abc import Callable, Iterator
 from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn import Identity, Module, ReLU, Sequential
 
 from benchmarks import workloads
-from benchmarks.rows import Contest, Row
+from benchmarks.rows import Call, Contest, Row
+from torch_pcops import nn
 from torch_pcops.models import SparseResUNet42
-from torch_pcops.nn import SparseBatchNorm, fuse_for_inference
-from torch_pcops.sparse import SparseTensor
+from torch_pcops.sparse import KernelMap, SparseTensor, kernel_map
 
 _CLASSES = 19
+_PLAIN = "PyTorch, maps given"
+
+Source = Callable[[], SparseTensor]
+Pairs = list[tuple[Tensor, Tensor]]
 
 
-def _source(
-    device: torch.device, scans: int, dtype: torch.dtype, given_maps: bool
-) -> Callable[[], SparseTensor]:
+def _pairs(found: KernelMap) -> Pairs:
+    return [(row[row >= 0].long(), (row >= 0).nonzero()[:, 0]) for row in found.table]
+
+
+class _PlainConv(Module):
+    """Gather, ``mm`` and ``index_add_`` for each offset."""
+
+    def __init__(self, conv: nn.SparseConv3d, pairs: Callable[[KernelMap], Pairs]) -> None:
+        super().__init__()
+        self.conv, self.pairs = conv, pairs
+
+    def forward(self, x: SparseTensor) -> SparseTensor:
+        conv = self.conv
+        found, y = kernel_map(x, conv.kernel_size, conv.stride, transposed=conv.transposed)
+        out = None
+        for matrix, (sources, targets) in zip(conv.weight, self.pairs(found), strict=True):
+            terms = x.feats.index_select(0, sources) @ matrix
+            out = terms.new_zeros(found.rows_out, terms.shape[1]) if out is None else out
+            out.index_add_(0, targets, terms)
+        return y.with_feats(out)
+
+
+def _in_plain_pytorch(model: Module) -> Module:
+    model, pairs = copy.deepcopy(model), functools.cache(_pairs)
+    for parent in list(model.modules()):
+        for name, layer in list(parent.named_children()):
+            if isinstance(layer, nn.SparseConv3d) and layer.kernel_size != (1, 1, 1):
+                setattr(parent, name, _PlainConv(layer, pairs))
+            elif isinstance(layer, nn.SparseBatchNorm):
+                after = ReLU(inplace=True) if layer.relu else Identity()
+                setattr(parent, name, nn.SparsePointwise(Sequential(layer.norm, after)))
+    return model
+
+
+def _sources(device: torch.device, scans: int, dtype: torch.dtype) -> tuple[Source, Source]:
+    """Of one cloud without its maps, and with them."""
     coords = workloads.voxels("semantickitti", scans, 0.05).to(device)
     fresh = partial(SparseTensor, torch.randn(len(coords), 4, device=device, dtype=dtype), coords)
-    if not given_maps:
-        return fresh
-    x = SparseResUNet42.build_maps(fresh())
-    return lambda: x
+    ready = SparseResUNet42.build_maps(fresh())
+    return fresh, lambda: ready
+
+
+def _agree(ours: Tensor, theirs: Tensor) -> None:
+    error = (ours.float() - theirs).norm() / theirs.float().norm()
+    assert error < 0.02, f"the results differ by {error:.1%}"
 
 
 def _inference(device: torch.device, fused: bool, given_maps: bool = False) -> Contest:
     dtype = torch.float16 if device.type == "cuda" else torch.float32
     with device:
         model = SparseResUNet42().eval()
-    model = (fuse_for_inference(model) if fused else model).to(dtype)
-    source = _source(device, 1, dtype, given_maps)
+    fresh, ready = _sources(device, 1, dtype)
 
     @torch.no_grad()
-    def infer() -> Tensor:
+    def infer(model: Module, source: Source) -> Tensor:
         return model(source()).feats
 
-    return Contest(infer)
+    peers = {}
+    if fused and not given_maps:
+        peers[_PLAIN] = partial(infer, _in_plain_pytorch(model).to(dtype), ready)
+    model = (nn.fuse_for_inference(model) if fused else model).to(dtype)
+    return Contest(partial(infer, model, ready if given_maps else fresh), peers, _agree)
 
 
-def _training(device: torch.device, given_maps: bool = False) -> Contest:
-    with device:
-        model = SparseResUNet42(4, _CLASSES)
-    source = _source(device, 4, torch.float32, given_maps)
-    targets = torch.randint(_CLASSES, source().coords.shape[:1], device=device)
+def _stepper(model: Module, source: Source, targets: Tensor) -> Call:
+    device = targets.device.type
     optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9, fused=True)
-    scaler = torch.amp.GradScaler(device.type)
+    scaler = torch.amp.GradScaler(device)
 
-    def step() -> None:
-        with torch.autocast(device.type, cache_enabled=False):
+    def step() -> Tensor:
+        with torch.autocast(device, cache_enabled=False):
             loss = torch.nn.functional.cross_entropy(model(source()).feats, targets)
         scaler.scale(loss).backward()
         scaler.step(optimizer)
         scaler.update()
         optimizer.zero_grad()
+        return loss.detach()
 
-    return Contest(step)
+    return step
 
 
-def _norm(device: torch.device, channels: int) -> Contest:
-    dtype = torch.float16 if device.type == "cuda" else torch.float32
-    coords = workloads.voxels("semantickitti", 4, 0.05).to(device)
-    feats, added, grad = torch.randn(3, len(coords), channels, device=device, dtype=dtype)
-    x, residual = SparseTensor(feats, coords), SparseTensor(added, coords)
-    layer = SparseBatchNorm(channels, relu=True).to(device)
-
-    def both_passes(forward: Callable[[Tensor], Tensor]) -> Tensor:
-        leaf = feats.detach().requires_grad_()
-        out = forward(leaf)
-        torch.autograd.grad(out, leaf, grad)
-        return out.detach()
-
-    return Contest(
-        partial(both_passes, lambda f: layer(x.with_feats(f), residual=residual).feats),
-        {"PyTorch": partial(both_passes, lambda f: (layer.norm(f) + added).relu_())},
-        partial(torch.testing.assert_close, rtol=0.01, atol=0.01),
-        bytes=8 * feats.nbytes,
-    )
+def _training(device: torch.device, given_maps: bool = False) -> Contest:
+    with device:
+        model = SparseResUNet42(4, _CLASSES)
+    fresh, ready = _sources(device, 4, torch.float32)
+    targets = torch.randint(_CLASSES, ready().coords.shape[:1], device=device)
+    peers = {} if given_maps else {_PLAIN: _stepper(_in_plain_pytorch(model), ready, targets)}
+    return Contest(_stepper(model, ready if given_maps else fresh, targets), peers, _agree)
 
 
 def rows(device: torch.device) -> Iterator[Row]:
@@ -87,11 +119,8 @@ def rows(device: torch.device) -> Iterator[Row]:
         prepare = partial(_inference, device, fused)
         yield Row(name, prepare, 5.0 if fused else None, graph=False, extra=not cuda)
         if cuda:
-            yield Row(f"{name}, maps given", partial(prepare, given_maps=True))
+            yield Row(f"{name}, maps given", partial(prepare, given_maps=True), extra=not fused)
     if cuda:
         name = "SparseResUNet42 AMP step, four scans"
         yield Row(name, partial(_training, device), 40.0, graph=False)
         yield Row(f"{name}, maps given", partial(_training, device, given_maps=True))
-    for channels in (32, 96):
-        name = f"sparse batch norm, residual and ReLU, lidar {channels}, forward and backward"
-        yield Row(name, partial(_norm, device, channels), extra=channels == 32)

@@ -4,8 +4,9 @@ import copy
 from typing import TypeVar
 
 import torch
-from torch.nn import BatchNorm1d, Module, Parameter, Sequential, SyncBatchNorm
+from torch.nn import BatchNorm1d, Identity, Module, Parameter, Sequential, SyncBatchNorm
 
+from torch_pcops.nn._hooks import is_watched
 from torch_pcops.nn._sparse_activation import SparseReLU
 from torch_pcops.nn._sparse_conv import FusedConv3d, SparseConv3d
 from torch_pcops.nn._sparse_norm import SparseBatchNorm
@@ -34,20 +35,18 @@ def _fold_norm(conv: FusedConv3d, norm: BatchNorm1d | SyncBatchNorm) -> None:
     conv.weight, conv.bias = Parameter((conv.weight * scale).to(dtype)), Parameter(shift.to(dtype))
 
 
-def _is_watched(layer: Module) -> bool:
-    return bool(layer._forward_hooks or layer._forward_pre_hooks)
-
-
 def _absorbs(conv: FusedConv3d, layer: Module) -> bool:
     """Makes `conv` do the work of the layer after it, if it can."""
-    if conv.relu or _is_watched(conv) or _is_watched(layer):
+    if conv.relu or is_watched(conv) or is_watched(layer):
         return False
+    if type(layer) is Identity:
+        return True
     if type(layer) is SparseReLU:
         conv.relu = True
         return True
     if type(layer) is not SparseBatchNorm or type(layer.norm) not in (BatchNorm1d, SyncBatchNorm):
         return False
-    if layer.norm.running_mean is None:
+    if layer.norm.running_mean is None or is_watched(layer.norm):
         return False
     _fold_norm(conv, layer.norm)
     conv.relu = layer.relu
@@ -59,7 +58,7 @@ def _fuse_sequence(sequence: Sequential) -> None:
     for name, layer in list(sequence._modules.items()):
         assert layer is not None
         if conv is not None and _absorbs(conv, layer):
-            delattr(sequence, name)
+            sequence._modules[name] = Identity()
         elif type(layer) is SparseConv3d:
             conv = sequence._modules[name] = _fusable_copy(layer)
         else:
@@ -71,13 +70,14 @@ def fuse_for_inference(model: _Model) -> _Model:
 
     Within each ``Sequential``, a :class:`SparseConv3d` takes in the :class:`SparseBatchNorm` and
     the :class:`SparseReLU` that follow it, and the last one of a :class:`SparseResidual` also adds
-    and rectifies. Every other layer stays, as do layers with hooks and norms without running
-    statistics. Fuse before narrowing the model to a half type, so that weights are rounded once.
+    and rectifies. An ``Identity`` keeps the place of each layer taken in. Every other layer stays,
+    as do layers with hooks and norms without running statistics. Fuse before narrowing the model to
+    a half type, so that weights are rounded once.
 
     Example:
         >>> block = Sequential(SparseConv3d(4, 8), SparseBatchNorm(8), SparseReLU())
-        >>> len(fuse_for_inference(block)), len(block)
-        (1, 3)
+        >>> [type(layer).__name__ for layer in fuse_for_inference(block)]
+        ['FusedConv3d', 'Identity', 'Identity']
     """
     if not isinstance(model, Module):
         raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")

@@ -3,6 +3,7 @@
 from torch.nn import BatchNorm1d, Module
 
 from torch_pcops._arguments import integer
+from torch_pcops.nn._hooks import is_watched
 from torch_pcops.sparse._batch_norm import batch_norm
 from torch_pcops.sparse._tensor import SparseTensor, require_same_voxels, require_sparse
 
@@ -58,7 +59,7 @@ class SparseBatchNorm(Module):
         if residual is not None:
             require_same_voxels("residual", x, residual)
             added = residual.feats.to(feats.dtype)
-        if type(norm) is not BatchNorm1d:
+        if type(norm) is not BatchNorm1d or is_watched(norm):
             feats = norm(feats) if added is None else norm(feats) + added
             return x._on(x._level, feats.relu() if relu else feats)
         if feats.shape[-1] != norm.num_features:

@@ -1,17 +1,23 @@
 """The residual block, whose addition and ReLU ride in its last layer's pass."""
 
-from torch.nn import Module, Sequential
+from torch.nn import Identity, Module, Sequential
 
+from torch_pcops.nn._hooks import is_watched
 from torch_pcops.nn._sparse_conv import FusedConv3d
 from torch_pcops.nn._sparse_norm import SparseBatchNorm
 from torch_pcops.sparse._tensor import SparseTensor
+
+
+def _can_add(layer: Module) -> bool:
+    return type(layer) in (SparseBatchNorm, FusedConv3d) and not (layer.relu or is_watched(layer))
 
 
 class SparseResidual(Module):
     """``relu(main(x) + shortcut(x))``; without a `shortcut`, `x` itself is added.
 
     If `main` is a ``Sequential`` that ends in a :class:`SparseBatchNorm`, that layer adds and
-    rectifies in its own pass. After :func:`fuse_for_inference` the last convolution does.
+    rectifies in its own pass, unless either has hooks. After :func:`fuse_for_inference` the last
+    convolution does.
 
     Example:
         >>> from torch_pcops.nn import SparseConv3d
@@ -23,16 +29,20 @@ class SparseResidual(Module):
 
     def __init__(self, main: Module, shortcut: Module | None = None) -> None:
         super().__init__()
+        if not isinstance(main, Module):
+            raise TypeError(f"main must be a torch.nn.Module, got {type(main).__name__}")
+        if not (shortcut is None or isinstance(shortcut, Module)):
+            raise TypeError(f"shortcut must be a torch.nn.Module, got {type(shortcut).__name__}")
         self.main, self.shortcut = main, shortcut
 
     def forward(self, x: SparseTensor) -> SparseTensor:
         main, shortcut = self.main, self.shortcut
         skip = x if shortcut is None else shortcut(x)
-        if type(main) is Sequential and len(main) > 0:
-            *layers, last = main
-            if type(last) in (SparseBatchNorm, FusedConv3d) and not last.relu:
-                for layer in layers:
+        if type(main) is Sequential and not is_watched(main):
+            layers = [each for each in main if type(each) is not Identity or is_watched(each)]
+            if layers and _can_add(layers[-1]):
+                for layer in layers[:-1]:
                     x = layer(x)
-                return last(x, residual=skip, relu=True)
+                return layers[-1](x, residual=skip, relu=True)
         total = main(x) + skip
         return total._on(total._level, total.feats.relu_())
