@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tests.cases.reduce_rows import gathered, scattered
+from tests.cases.reduce_rows import gathered, pooled, scattered
 from tests.suite.table import evaluate, exact
 from tests.support import FLOATS, assert_equal, assert_rounded, raises_fault
 from torch_pcops.sparse._reduce import gather_rows, scatter_rows
@@ -44,12 +44,21 @@ def test_a_table_deeper_than_a_run(backend):
         compare(gather_rows, gathered, 343, feats=feats, table=table, reduce=reduce)
 
 
+@pytest.mark.parametrize("reduce", ["mean", "max"])
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_windows_send_their_gradient_through_the_reverse_table(backend, reduce, dtype):
+    table = torch.stack([torch.randperm(90)[:37] - 40 for _ in range(27)]).clamp(min=-1)
+    for channels in (3, 24, 2056):
+        feats = torch.randint(4, (50, channels)).to(backend, dtype).requires_grad_()
+        compare(pooled, gathered, 27, feats=feats, table=table.int().to(backend), reduce=reduce)
+
+
 def test_max_keeps_nan_and_negative_infinity(backend):
     nan, inf = float("nan"), float("inf")
     feats = torch.tensor([[1, -inf, nan], [nan, -inf, 2], [3, -inf, inf]], device=backend)
     table = torch.zeros(1, 3, dtype=torch.int32, device=backend)
-    pooled = scatter_rows(feats, table, 2, reduce="max")
-    assert_equal(pooled, torch.tensor([[nan, -inf, nan], [0, 0, 0]]))
+    largest = scatter_rows(feats, table, 2, reduce="max")
+    assert_equal(largest, torch.tensor([[nan, -inf, nan], [0, 0, 0]]))
 
 
 def test_a_missing_entry_hides_its_weight(backend):

@@ -10,7 +10,7 @@ void reduce_rows(const Tensor& feats, const Tensor& table, const MaybeTensor& we
   Call call("reduce_rows");
   Dim rows_in{"N"}, rows_out{"M"}, channels{"C"}, depth{"K"};
   Dim& width = scatter ? rows_in : rows_out;
-  call.within("mode", mode, PCOPS_ROWS_SUM, PCOPS_ROWS_MAX_BACKWARD);
+  call.within("mode", mode, PCOPS_ROWS_SUM, PCOPS_ROWS_MAX_REVERSED);
   const Array in = call.in("feats", feats, kFloats, {rows_in, channels});
   const Array links = call.in("table", table, kIndices, {depth, width});
   const Array factors =

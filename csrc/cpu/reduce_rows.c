@@ -7,11 +7,6 @@
 enum { RUN = 128, CHUNK_ELEMENTS = 1 << 16 };
 
 typedef struct {
-  int64_t source;
-  int32_t entry;
-} term;
-
-typedef struct {
   const pcops_reduce_rows_args* a;
   pcops_fault_flag fault;
   // When scattering, row i has the entries order[starts[i]] to order[starts[i + 1] - 1].
@@ -20,7 +15,7 @@ typedef struct {
   int64_t padded;
 } job;
 
-static void add_run(const pcops_reduce_rows_args* a, const term* run, int count, real* totals) {
+static void add_run(const pcops_reduce_rows_args* a, const row_term* run, int count, real* totals) {
   real factors[RUN];
   for (int t = 0; t < count; t++) {
     factors[t] = a->weights ? ((const real*)a->weights)[run[t].entry] : 1;
@@ -37,7 +32,7 @@ static void add_run(const pcops_reduce_rows_args* a, const term* run, int count,
   }
 }
 
-static void add_winners(const pcops_reduce_rows_args* a, term t, real* restrict totals) {
+static void add_winners(const pcops_reduce_rows_args* a, row_term t, real* restrict totals) {
   const int64_t channels = a->channels;
   const scalar* in = (const scalar*)a->in + t.source * channels;
   const int32_t* winners = a->record + t.source * channels;
@@ -47,7 +42,7 @@ static void add_winners(const pcops_reduce_rows_args* a, term t, real* restrict 
   }
 }
 
-static void compete(const pcops_reduce_rows_args* a, term t, real* restrict best,
+static void compete(const pcops_reduce_rows_args* a, row_term t, real* restrict best,
                     int32_t* restrict winners) {
   const int64_t channels = a->channels;
   const scalar* in = (const scalar*)a->in + t.source * channels;
@@ -60,14 +55,17 @@ static void compete(const pcops_reduce_rows_args* a, term t, real* restrict best
 }
 
 // Fills `run` from places [first, last) of `row`'s entries, and returns the number of terms.
-static int collect(const job* work, int64_t row, int64_t first, int64_t last, term* run) {
+static int collect(const job* work, int64_t row, int64_t first, int64_t last, row_term* run) {
   const pcops_reduce_rows_args* a = work->a;
   int count = 0;
   for (int64_t i = first; i < last; i++) {
-    const int32_t entry = a->scatter ? work->order[i] : (int32_t)(i * a->rows_out + row);
-    const int64_t source =
-        a->scatter ? entry % (int32_t)a->rows_in : linked_row(a, entry, work->fault);
-    if (source >= 0) run[count++] = (term){source, entry};
+    if (a->scatter) {
+      run[count] = scattered_term(a, work->order[i]);
+    } else {
+      const int64_t index = pcops_index_at(a->table, i * a->rows_out + row);
+      run[count] = gathered_term(a, i, row, index, work->fault);
+    }
+    count += run[count].source >= 0;
   }
   return count;
 }
@@ -78,12 +76,12 @@ static int32_t reduce_row(const job* work, int64_t row, real* totals) {
   const int64_t end = a->scatter ? work->starts[row + 1] : a->depth;
   int32_t terms = 0;
   for (int64_t first = a->scatter ? work->starts[row] : 0; first < end; first += RUN) {
-    term run[RUN];
+    row_term run[RUN];
     const int count = collect(work, row, first, pcops_min(first + RUN, end), run);
     terms += count;
     if (a->mode == PCOPS_ROWS_MAX) {
       for (int t = 0; t < count; t++) compete(a, run[t], totals, a->record + row * a->channels);
-    } else if (a->mode == PCOPS_ROWS_MAX_BACKWARD) {
+    } else if (a->mode >= PCOPS_ROWS_MAX_BACKWARD) {
       for (int t = 0; t < count; t++) add_winners(a, run[t], totals);
     } else {
       add_run(a, run, count, totals);
@@ -121,7 +119,7 @@ static pcops_status sort_entries(pcops_context* ctx, job* work, int64_t entries)
   PCOPS_SCRATCH(ctx, rows, entries);
   memset(starts, 0, (size_t)(a->rows_out + 2) * sizeof *starts);
   for (int64_t e = 0; e < entries; e++) {
-    rows[e] = (int32_t)linked_row(a, e, ctx->fault);
+    rows[e] = (int32_t)target_row(a, e, ctx->fault);
     if (rows[e] >= 0) starts[(int64_t)rows[e] + 2]++;
   }
   for (int64_t i = 2; i < a->rows_out + 2; i++) starts[i] += starts[i - 1];

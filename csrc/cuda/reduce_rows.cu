@@ -1,5 +1,8 @@
 // A thread owns a few channels of one output row, and takes its terms in the table's order.
 #include "common/reduce_rows.h"
+
+#include <algorithm>
+
 #include "cuda/runtime.cuh"
 #include "cuda/sort.cuh"
 
@@ -9,11 +12,13 @@ namespace {
 using Args = pcops_reduce_rows_args;
 
 constexpr int kThreads = 256;
+constexpr int kInFlight = 4;  // terms whose loads overlap
 // Aligned runs of sorted entries that share a row are reduced ahead, in parallel, so that a row
 // with very many terms does not fall to one thread. A run of one level is made of runs of the one
 // below.
 constexpr int kLevels = 3;
-__host__ __device__ constexpr int run_length(int level) { return 64 << (4 * level); }
+__host__ __device__ constexpr int run_shift(int level) { return 5 + 4 * level; }
+__host__ __device__ constexpr int run_length(int level) { return 1 << run_shift(level); }
 
 // When scattering: the entries sorted by output row, and where each row's begin.
 struct Sorted {
@@ -24,7 +29,9 @@ struct Sorted {
 };
 
 template <typename T, int N>
-struct Total {
+struct alignas(N > 1 ? 16 : sizeof(Real<T>)) Total {
+  using Winners = Pack<int32_t, N>;
+
   Real<T> values[N];
   int32_t winners[N];
 
@@ -40,28 +47,55 @@ struct Total {
     }
   }
 
-  __device__ void take(const Args& a, int32_t entry, int64_t source, int64_t channel) {
-    const int64_t at = source * a.channels + channel;
-    const auto pack = *reinterpret_cast<const Pack<T, N>*>(static_cast<const T*>(a.in) + at);
+  __device__ void add(const Args& a, row_term term, const Pack<T, N>& pack, int64_t channel) {
     if (a.mode == PCOPS_ROWS_MAX) {
 #pragma unroll
-      for (int j = 0; j < N; j++) compete(j, pack.at[j], entry);
-    } else if (a.mode == PCOPS_ROWS_MAX_BACKWARD) {
+      for (int j = 0; j < N; j++) compete(j, pack.at[j], term.entry);
+    } else if (a.mode >= PCOPS_ROWS_MAX_BACKWARD) {
+      const auto won =
+          *reinterpret_cast<const Winners*>(a.record + term.source * a.channels + channel);
 #pragma unroll
       for (int j = 0; j < N; j++) {
-        if (a.record[at + j] == entry) values[j] += static_cast<Real<T>>(pack.at[j]);
+        if (won.at[j] == term.entry) values[j] += static_cast<Real<T>>(pack.at[j]);
       }
     } else {
-      Real<T> factor = a.weights ? static_cast<const Real<T>*>(a.weights)[entry] : 1;
-      if (a.mode == PCOPS_ROWS_MEAN_BACKWARD) factor /= a.record[source];
+      Real<T> factor = a.weights ? static_cast<const Real<T>*>(a.weights)[term.entry] : 1;
+      if (a.mode == PCOPS_ROWS_MEAN_BACKWARD) factor /= a.record[term.source];
 #pragma unroll
       for (int j = 0; j < N; j++) values[j] += factor * static_cast<Real<T>>(pack.at[j]);
     }
   }
 
-  __device__ void take_sorted(const Args& a, const Sorted& sorted, int64_t i, int64_t channel) {
-    const int32_t entry = sorted.entries[i];
-    take(a, entry, static_cast<uint32_t>(entry) % static_cast<uint32_t>(a.rows_in), channel);
+  // Returns how many of the terms exist.
+  __device__ int take(const Args& a, const row_term (&terms)[kInFlight], int64_t channel) {
+    const T* in = static_cast<const T*>(a.in) + channel;
+    Pack<T, N> packs[kInFlight];
+#pragma unroll
+    for (int u = 0; u < kInFlight; u++) {
+      if (terms[u].source < 0) continue;
+      packs[u] = *reinterpret_cast<const Pack<T, N>*>(in + terms[u].source * a.channels);
+    }
+    int count = 0;
+#pragma unroll
+    for (int u = 0; u < kInFlight; u++) {
+      if (terms[u].source >= 0) add(a, terms[u], packs[u], channel), count++;
+    }
+    return count;
+  }
+
+  __device__ void take_sorted(const Args& a, const int32_t* entries, int count, int64_t channel) {
+#pragma unroll 1
+    for (int first = 0; first < count; first += kInFlight) {
+      int32_t loaded[kInFlight];
+#pragma unroll
+      for (int u = 0; u < kInFlight; u++) loaded[u] = entries[min(first + u, count - 1)];
+      row_term terms[kInFlight];
+#pragma unroll
+      for (int u = 0; u < kInFlight; u++) {
+        terms[u] = first + u < count ? scattered_term(&a, loaded[u]) : row_term{-1, 0};
+      }
+      take(a, terms, channel);
+    }
   }
 
   __device__ void merge(const Args& a, const Total& later) {
@@ -75,23 +109,69 @@ struct Total {
     }
   }
 
-  __device__ void store(const Args& a, int64_t at, int32_t terms) const {
-    const Real<T> divisor = a.mode == PCOPS_ROWS_MEAN && terms > 0 ? terms : 1;
+  __device__ void store(const Args& a, int64_t row, int64_t channel, int32_t terms) const {
+    const int64_t at = row * a.channels + channel;
+    const bool divide = a.mode == PCOPS_ROWS_MEAN && terms > 1;
     Pack<T, N> pack;
+    Winners won;
 #pragma unroll
     for (int j = 0; j < N; j++) {
-      pack.at[j] = static_cast<T>(divisor == 1 ? values[j] : values[j] / divisor);
-      if (a.mode == PCOPS_ROWS_MAX) a.record[at + j] = winners[j];
+      pack.at[j] = static_cast<T>(divide ? values[j] / terms : values[j]);
+      won.at[j] = winners[j];
     }
     *reinterpret_cast<Pack<T, N>*>(static_cast<T*>(a.out) + at) = pack;
+    if (a.mode == PCOPS_ROWS_MAX) *reinterpret_cast<Winners*>(a.record + at) = won;
+    if (a.mode == PCOPS_ROWS_MEAN && channel == 0) a.record[row] = terms;
   }
 };
+
+// A block is (packs, items), and a grid's y covers the packs of very wide rows.
+Shape shape_for(int64_t items, int64_t packs, int threads) {
+  const unsigned across = blocks_for(packs, blocks_for(packs, threads)), down = threads / across;
+  return {{blocks_for(items, down), std::min(blocks_for(packs, across), 65535U)}, {across, down}};
+}
+
+// Calls `visit(item, pack)` for this thread's share of a grid made by `shape_for`.
+template <typename Visit>
+__device__ void each_pack(int64_t items, int64_t packs, Visit visit) {
+  for (int64_t item = int64_t{blockIdx.x} * blockDim.y + threadIdx.y; item < items;
+       item += int64_t{gridDim.x} * blockDim.y) {
+    for (int64_t pack = blockIdx.y * blockDim.x + threadIdx.x; pack < packs;
+         pack += gridDim.y * blockDim.x) {
+      visit(item, pack);
+    }
+  }
+}
+
+template <typename T, int N>
+__global__ void __launch_bounds__(kThreads) gather(const Args a, pcops_fault_flag fault) {
+  each_pack(a.rows_out, a.channels / N, [&](int64_t row, int64_t pack) {
+    Total<T, N> total;
+    total.clear();
+    int32_t count = 0;
+#pragma unroll 1
+    for (int64_t first = 0; first < a.depth; first += kInFlight) {
+      int64_t indices[kInFlight];
+#pragma unroll
+      for (int u = 0; u < kInFlight; u++) {
+        indices[u] =
+            first + u < a.depth ? pcops_index_at(a.table, (first + u) * a.rows_out + row) : -1;
+      }
+      row_term terms[kInFlight];
+#pragma unroll
+      for (int u = 0; u < kInFlight; u++)
+        terms[u] = gathered_term(&a, first + u, row, indices[u], fault);
+      count += total.take(a, terms, pack * N);
+    }
+    total.store(a, row, pack * N, count);
+  });
+}
 
 // Entries that link nothing get the key `rows_out`, and sort to the end.
 __global__ void __launch_bounds__(kThreads)
     key_entries(const Args a, pcops_fault_flag fault, uint32_t* rows, int32_t* entries) {
   for (int64_t e = thread_index(); e < a.depth * a.rows_in; e += thread_count()) {
-    const int64_t row = linked_row(&a, e, fault);
+    const int64_t row = target_row(&a, e, fault);
     rows[e] = static_cast<uint32_t>(row < 0 ? a.rows_out : row);
     entries[e] = static_cast<int32_t>(e);
   }
@@ -119,21 +199,24 @@ __device__ void take_range(Total<T, N>& total, const Args& a, const Sorted& sort
                            const Total<T, N>* ahead, int levels, int32_t begin, int32_t end,
                            int64_t pack) {
   for (int32_t t = begin; t < end;) {
-    int length = 1;
-    int64_t run = 0;
+    // The longest run that starts here, and the place where a longer one could.
+    int64_t run = -1;
+    int shift = 0, next = run_shift(0);
 #pragma unroll
     for (int level = 0; level < kLevels; level++) {
       if (level < levels && t % run_length(level) == 0 && end - t >= run_length(level)) {
-        length = run_length(level);
-        run = sorted.first_run[level] + t / run_length(level);
+        shift = run_shift(level), next = run_shift(level + 1);
+        run = sorted.first_run[level] + (t >> shift);
       }
     }
-    if (length == 1) {
-      total.take_sorted(a, sorted, t, pack * N);
+    const int count = min(end - t, (1 << next) - (t & ((1 << next) - 1))) >> shift;
+    if (run < 0) {
+      total.take_sorted(a, sorted.entries + t, count, pack * N);
     } else {
-      total.merge(a, ahead[run * (a.channels / N) + pack]);
+#pragma unroll 2
+      for (int i = 0; i < count; i++) total.merge(a, ahead[(run + i) * (a.channels / N) + pack]);
     }
-    t += length;
+    t += count << shift;
   }
 }
 
@@ -142,42 +225,27 @@ __global__ void __launch_bounds__(kThreads)
     reduce_runs(const Args a, const Sorted sorted, int level, const Total<T, N>* ahead,
                 Total<T, N>* found) {
   const int64_t packs = a.channels / N, length = run_length(level);
-  for (int64_t i = thread_index(); i < a.depth * a.rows_in / length * packs; i += thread_count()) {
-    const int64_t first = i / packs * length;
+  each_pack(a.depth * a.rows_in >> run_shift(level), packs, [&](int64_t run, int64_t pack) {
+    const int64_t first = run * length;
     const uint32_t row = sorted.rows[first];
-    if (row == a.rows_out || row != sorted.rows[first + length - 1]) continue;
+    if (row == a.rows_out || row != sorted.rows[first + length - 1]) return;
     Total<T, N> total;
     total.clear();
-    take_range(total, a, sorted, ahead, level, first, first + length, i % packs);
-    found[i] = total;
-  }
+    take_range(total, a, sorted, ahead, level, first, first + length, pack);
+    found[run * packs + pack] = total;
+  });
 }
 
 template <typename T, int N>
 __global__ void __launch_bounds__(kThreads)
-    reduce(const Args a, pcops_fault_flag fault, const Sorted sorted, const Total<T, N>* ahead) {
-  const int64_t packs = a.channels / N;
-  for (int64_t i = thread_index(); i < a.rows_out * packs; i += thread_count()) {
-    const int64_t row = i / packs, pack = i - row * packs;
+    reduce_sorted(const Args a, const Sorted sorted, const Total<T, N>* ahead) {
+  each_pack(a.rows_out, a.channels / N, [&](int64_t row, int64_t pack) {
+    const int32_t begin = sorted.starts[row], end = sorted.starts[row + 1];
     Total<T, N> total;
     total.clear();
-    int32_t terms = 0;
-    if (a.scatter) {
-      const int32_t begin = sorted.starts[row], end = sorted.starts[row + 1];
-      take_range(total, a, sorted, ahead, kLevels, begin, end, pack);
-      terms = end - begin;
-    } else {
-#pragma unroll 2
-      for (int64_t entry = row; entry < a.depth * a.rows_out; entry += a.rows_out) {
-        const int64_t source = linked_row(&a, entry, fault);
-        if (source < 0) continue;
-        total.take(a, static_cast<int32_t>(entry), source, pack * N);
-        terms++;
-      }
-    }
-    total.store(a, i * N, terms);
-    if (a.mode == PCOPS_ROWS_MEAN && pack == 0) a.record[row] = terms;
-  }
+    take_range(total, a, sorted, ahead, kLevels, begin, end, pack);
+    total.store(a, row, pack * N, end - begin);
+  });
 }
 
 pcops_status sort_entries(pcops_context* ctx, const Args& a, Sorted* sorted) {
@@ -204,16 +272,17 @@ pcops_status sort_entries(pcops_context* ctx, const Args& a, Sorted* sorted) {
 template <typename T, int N>
 pcops_status launch_reduce(pcops_context* ctx, const Args& a, const Sorted& sorted) {
   const int64_t packs = a.channels / N;
+  const Shape shape = shape_for(a.rows_out, packs, kThreads);
+  if (!a.scatter) return launch(ctx, gather<T, N>, shape, a, ctx->fault);
   Total<T, N>* ahead = nullptr;
   if (sorted.first_run[kLevels] > 0) PCOPS_SCRATCH(ctx, ahead, sorted.first_run[kLevels] * packs);
   for (int level = 0; level < kLevels; level++) {
     const int64_t first = sorted.first_run[level], runs = sorted.first_run[level + 1] - first;
     if (runs == 0) break;
-    PCOPS_TRY(launch(ctx, reduce_runs<T, N>, {blocks_for(runs * packs, 64), 64}, a, sorted, level,
-                     ahead, ahead + first * packs));
+    PCOPS_TRY(launch(ctx, reduce_runs<T, N>, shape_for(runs, packs, 64), a, sorted, level, ahead,
+                     ahead + first * packs));
   }
-  return launch(ctx, reduce<T, N>, {blocks_for(a.rows_out * packs, kThreads), kThreads}, a,
-                ctx->fault, sorted, ahead);
+  return launch(ctx, reduce_sorted<T, N>, shape, a, sorted, ahead);
 }
 
 }  // namespace
@@ -224,7 +293,8 @@ extern "C" pcops_status pcops_reduce_rows_cuda(pcops_context* ctx, const Args* a
   return with_floating(ctx, a->dtype, [&](auto element) {
     using T = decltype(element);
     constexpr int kPack = 16 / sizeof(T);
-    const bool packed = a->channels % kPack == 0 && aligned(a->in, 16) && aligned(a->out, 16);
+    const bool packed = a->channels % kPack == 0 && aligned(a->in, 16) && aligned(a->out, 16) &&
+                        aligned(a->record, kPack * sizeof(int32_t));
     return packed ? launch_reduce<T, kPack>(ctx, *a, sorted) : launch_reduce<T, 1>(ctx, *a, sorted);
   });
 }

@@ -10,6 +10,7 @@ typedef enum {
   PCOPS_ROWS_MAX,            // writes `record` (rows_out, channels): the winning entry, or -1
   PCOPS_ROWS_MEAN_BACKWARD,  // a sum of terms divided by `record` (rows_in)
   PCOPS_ROWS_MAX_BACKWARD,   // a sum of the terms whose entry is in `record` (rows_in, channels)
+  PCOPS_ROWS_MAX_REVERSED,   // the same, gathering through the reverse of a gathering table
 } pcops_rows_mode;
 
 // Entry e = k * width + r of `table` (depth, width) links row r to row table[e], unless that is -1.
@@ -17,7 +18,11 @@ typedef enum {
 //   gathering:   width = rows_out, and in[table[e]] is a term of out[r]
 //   scattering:  width = rows_in, and in[r] is a term of out[table[e]]
 //
-// Each is the other's transpose, so a backward pass flips `scatter`. A row with no terms is 0.
+// Each is the other's transpose, so a backward pass flips `scatter`. Scattering has to sort the
+// entries; where a gathering table has a reverse (pcops_sparse_reverse), gather through that
+// instead.
+//
+// A row with no terms is 0.
 // Among equal maxima the lowest entry wins, and NaN beats any number. Results repeat bit for bit.
 // The rows and the entries are each fewer than 2^31. With no channels, nothing is written.
 typedef struct {

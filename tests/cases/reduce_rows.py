@@ -3,7 +3,9 @@ from functools import partial
 import torch
 
 from tests.cases import Case
-from torch_pcops.sparse._reduce import gather_rows, scatter_rows
+from torch_pcops._arguments import tensor
+from torch_pcops.sparse import KernelMap
+from torch_pcops.sparse._reduce import gather_rows, pool_windows, scatter_rows
 
 
 def reduced(terms, targets, rows, reduce):
@@ -45,6 +47,15 @@ def inputs(n, scatter, reduce):
     )
 
 
+def pooled(feats, table, reduce):
+    return pool_windows(feats, KernelMap(table, tensor("feats", feats, "N", "C").shape[0]), reduce)
+
+
+def window_inputs(n):
+    table = torch.stack([torch.randperm(3 * n)[: 2 * n + 1] - n for _ in range(5)]).clamp(min=-1)
+    return {"feats": torch.randn(2 * n, n, dtype=torch.float64), "table": table.int()}
+
+
 CASES = [
     Case(
         f"{function.__name__}_{reduce}",
@@ -57,4 +68,15 @@ CASES = [
     )
     for function, reference in ((gather_rows, gathered), (scatter_rows, scattered))
     for reduce in ("sum", "mean", "max")
+]
+CASES += [
+    Case(
+        f"pool_windows_{reduce}",
+        partial(pooled, reduce=reduce),
+        window_inputs,
+        partial(gathered, reduce=reduce),
+        ("feats",),
+        double_backward=True,
+    )
+    for reduce in ("mean", "max")
 ]

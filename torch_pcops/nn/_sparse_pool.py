@@ -6,7 +6,7 @@ from torch.nn import Module
 from torch_pcops._arguments import integer
 from torch_pcops.nn._sparse_conv import WindowLayer
 from torch_pcops.sparse._geometry import IntOrTriple, make_geometry
-from torch_pcops.sparse._reduce import gather_rows, scatter_rows
+from torch_pcops.sparse._reduce import pool_windows, scatter_rows
 from torch_pcops.sparse._route import route
 from torch_pcops.sparse._tensor import SparseTensor, require_sparse
 
@@ -28,7 +28,7 @@ class _WindowPool(WindowLayer):
         self, x: SparseTensor, out_coords: Tensor | SparseTensor | None = None
     ) -> SparseTensor:
         kernel_map, level = route(x, self._geometry, out_coords)
-        return x._on(level, gather_rows(x._checked(x.feats), kernel_map.table, None, self._reduce))
+        return x._on(level, pool_windows(x._checked(x.feats), kernel_map, self._reduce))
 
 
 class SparseMaxPool3d(_WindowPool):

@@ -1,6 +1,7 @@
 """Sums, means and maxima of feature rows, through a table that links one set of rows to another.
 
 Gathering and scattering through one table are each other's transpose, and so each other's gradient.
+Scattering sorts the table; given the reverse of a kernel map's table, pooling's gradient gathers.
 """
 
 from typing import Any
@@ -11,14 +12,15 @@ from torch.autograd import Function
 
 from torch_pcops._arguments import dense, integer, optional_dense, tensor
 from torch_pcops._operator import operator, raw
+from torch_pcops.sparse._map import KernelMap
 
 _fill = raw("reduce_rows")
-_SUM, _MEAN, _MAX, _MEAN_BACKWARD, _MAX_BACKWARD = range(5)
+_SUM, _MEAN, _MAX, _MEAN_BACKWARD, _MAX_BACKWARD, _MAX_REVERSED = range(6)
 
 
 def _operands(feats: Tensor, table: Tensor, rows: int) -> tuple[Tensor, Tensor, Tensor]:
     feats, table = dense("feats", feats, "N", "C"), dense("table", table, "K", "R")
-    return feats, table, feats.new_empty((integer("rows", rows), feats.shape[1]))
+    return feats, table, feats.new_empty(integer("rows", rows), feats.shape[1])
 
 
 @operator(
@@ -31,11 +33,11 @@ def _sum(feats: Tensor, table: Tensor, weights: Tensor | None, rows: int, scatte
 
 
 @operator(
-    "pool_rows(Tensor feats, Tensor table, SymInt rows, bool scatter, bool largest)"
-    " -> (Tensor, Tensor)"
+    "pool_rows(Tensor feats, Tensor table, Tensor? reverse, SymInt rows, bool scatter,"
+    " bool largest) -> (Tensor, Tensor)"
 )
 def _pool(
-    feats: Tensor, table: Tensor, rows: int, scatter: bool, largest: bool
+    feats: Tensor, table: Tensor, reverse: Tensor | None, rows: int, scatter: bool, largest: bool
 ) -> tuple[Tensor, Tensor]:
     """The maxima and their winning entries, or the means and their numbers of terms."""
     feats, table, out = _operands(feats, table, rows)
@@ -45,12 +47,17 @@ def _pool(
 
 
 @operator(
-    "pool_rows_backward(Tensor grad, Tensor table, Tensor record, SymInt rows, bool scatter)"
-    " -> Tensor"
+    "pool_rows_backward(Tensor grad, Tensor table, Tensor? reverse, Tensor record, SymInt rows,"
+    " bool scatter) -> Tensor"
 )
-def _unpool(grad: Tensor, table: Tensor, record: Tensor, rows: int, scatter: bool) -> Tensor:
+def _unpool(
+    grad: Tensor, table: Tensor, reverse: Tensor | None, record: Tensor, rows: int, scatter: bool
+) -> Tensor:
+    largest = _MAX_BACKWARD
+    if scatter and reverse is not None:
+        table, scatter, largest = reverse, False, _MAX_REVERSED
     grad, table, out = _operands(grad, table, rows)
-    mode = _MAX_BACKWARD if record.dim() == 2 else _MEAN_BACKWARD
+    mode = largest if record.dim() == 2 else _MEAN_BACKWARD
     _fill(grad, table, None, scatter, mode, record.contiguous(), out)
     return out
 
@@ -92,42 +99,42 @@ class _SumFunction(Function):
 @_pool.gradient
 class _PoolFunction(Function):
     @staticmethod
-    def forward(
-        ctx: Any, feats: Tensor, table: Tensor, rows: int, scatter: bool, largest: bool
-    ) -> tuple[Tensor, Tensor]:
-        out, record = _pool(feats, table, rows, scatter, largest)
-        ctx.save_for_backward(table, record)
-        ctx.rows_in, ctx.scatter = feats.shape[0], scatter
+    def forward(ctx: Any, *args: Any) -> tuple[Tensor, Tensor]:
+        out, record = _pool(*args)
+        feats, table, reverse, _, ctx.scatter, _ = args
+        ctx.save_for_backward(table, reverse, record)
+        ctx.set_materialize_grads(False)
+        ctx.rows_in = feats.shape[0]
         return out, record
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-        table, record = ctx.saved_tensors
-        return _unpool(grad, table, record, ctx.rows_in, not ctx.scatter), None, None, None, None
+    def backward(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
+        if grad is not None:
+            grad = _unpool(grad, *ctx.saved_tensors, ctx.rows_in, not ctx.scatter)
+        return grad, None, None, None, None, None
 
 
 @_unpool.gradient
 class _UnpoolFunction(Function):
     @staticmethod
-    def forward(
-        ctx: Any, grad: Tensor, table: Tensor, record: Tensor, rows: int, scatter: bool
-    ) -> Tensor:
-        ctx.save_for_backward(table, record)
+    def forward(ctx: Any, *args: Any) -> Tensor:
+        _, table, reverse, record, _, scatter = args
+        ctx.save_for_backward(table, reverse, record)
         ctx.pooled_by_scatter = not scatter
-        return _unpool(grad, table, record, rows, scatter)
+        return _unpool(*args)
 
     @staticmethod
     def backward(ctx: Any, feats: Tensor) -> tuple[Tensor | None, ...]:
-        table, record = ctx.saved_tensors
+        table, reverse, record = ctx.saved_tensors
         if record.dim() == 1:
-            out = _pool(feats, table, record.shape[0], ctx.pooled_by_scatter, False)[0]
+            out = _pool(feats, table, reverse, record.shape[0], ctx.pooled_by_scatter, False)[0]
         elif table.numel() == 0 or feats.numel() == 0:
             out = feats.new_zeros(record.shape)
         else:
             entries = record.clamp(min=0).long()
             sources = entries % table.shape[1] if ctx.pooled_by_scatter else table.take(entries)
             out = torch.where(record >= 0, feats.gather(0, sources.clamp(min=0).long()), 0)
-        return out, None, None, None, None
+        return out, None, None, None, None, None
 
 
 def _reduce(
@@ -144,7 +151,7 @@ def _reduce(
         weights = weights.double() if wide else weights.float()
     if reduce == "sum":
         return _sum(feats, table, weights, rows, scatter)
-    return _pool(feats, table, rows, scatter, reduce == "max")[0]
+    return _pool(feats, table, None, rows, scatter, reduce == "max")[0]
 
 
 def gather_rows(
@@ -165,3 +172,10 @@ def scatter_rows(
     `feats` is (R, C); `table` and `weights` are (K, R). A row with no terms is 0.
     """
     return _reduce(feats, table, weights, rows, True, reduce)
+
+
+def pool_windows(feats: Tensor, kernel_map: KernelMap, reduce: str) -> Tensor:
+    """`gather_rows` through a map, by "mean" or "max"."""
+    differentiated = torch.is_grad_enabled() and feats.requires_grad
+    reverse = kernel_map.transposed().table if differentiated else None
+    return _pool(feats, kernel_map.table, reverse, kernel_map.rows_out, False, reduce == "max")[0]
