@@ -1,5 +1,6 @@
 """The sparse U-Net across processes, and its example."""
 
+import copy
 import datetime
 import os
 import re
@@ -30,35 +31,36 @@ def gradients(model, clouds, share):
     model.zero_grad()
     for x in clouds:
         (model(x).feats.square().sum() * share).backward()
-    return [p.grad.clone() for p in model.parameters()]
+    return torch.cat([p.grad.flatten() for p in model.parameters()])
 
 
-def compare_with_one_process(rank, store, device, synced):
-    timeout = datetime.timedelta(seconds=60)
-    dist.init_process_group("gloo", f"file://{store}", timeout, world_size=2, rank=rank)
-    torch.set_num_threads(1)
+def compare_with_one_process(rank, device, synced):
     torch.manual_seed(0)
-    alone, model = network(device, torch.float64), network(device, torch.float64)
-    model.load_state_dict(alone.state_dict())
+    alone = network(device, torch.float64)
+    model = copy.deepcopy(alone)
     if synced:
         model = torch.nn.SyncBatchNorm.convert_sync_batchnorm(model)
     shared = DistributedDataParallel(model)
     for sizes in ((300, 200), (300, 0)):
         clouds = [cloud(points, device, torch.float64) for points in sizes]
+        # Synchronised norms see both clouds as one batch.
         expected = gradients(alone, [collate(clouds)] if synced else clouds, 0.5)
         torch.testing.assert_close(gradients(shared, [clouds[rank]], 1), expected)
+
+
+def run_rank(rank, store, device):
+    timeout = datetime.timedelta(seconds=60)
+    dist.init_process_group("gloo", f"file://{store}", timeout, world_size=2, rank=rank)
+    torch.set_num_threads(1)
+    compare_with_one_process(rank, device, synced=False)
+    if device.type == "cuda":  # SyncBatchNorm refuses the CPU
+        compare_with_one_process(rank, device, synced=True)
     dist.destroy_process_group()
 
 
 @pytest.mark.slow
 def test_two_processes_match_one_also_when_one_has_no_voxels(device, tmp_path):
-    torch.multiprocessing.spawn(compare_with_one_process, (tmp_path / "store", device, False), 2)
-
-
-@pytest.mark.slow
-@pytest.mark.cuda
-def test_synchronised_norms_match_one_process_with_both_clouds(tmp_path):
-    torch.multiprocessing.spawn(compare_with_one_process, (tmp_path / "store", "cuda", True), 2)
+    torch.multiprocessing.spawn(run_rank, (tmp_path / "store", device), 2)
 
 
 @pytest.fixture
