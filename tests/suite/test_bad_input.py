@@ -110,7 +110,7 @@ def test_public_function(device, case, data):
 
     results = attempt(evaluate, case.function, inputs)
     if results is not None and not results[0].is_meta:
-        assert_answers_as_reference(case, inputs, results, poisoned)
+        assert_answers_as_reference(case, inputs, results, name if poisoned else None)
     assert_same(case, evaluate(case.function, good), evaluate(case.reference, exact(good)))
 
 
@@ -119,6 +119,10 @@ def assert_answers_as_reference(case, inputs, results, poisoned):
     if not poisoned:
         assert_same(case, results, expected)
         return
+    if "conv" in case.name and inputs[poisoned].dim() == 3:
+        # As in a dense convolution, a weight may meet the zero of a missing voxel, in its channel.
+        spread = results[0].cpu().isnan() & ~inputs[poisoned].cpu().isfinite().all((0, 1))
+        expected = [expected[0].masked_fill(spread, math.nan)]
     # Two orders of summation need not agree on whether a non-finite result is NaN or infinite.
     assert_same(
         case,

@@ -76,7 +76,9 @@ def test_a_call_keeps_no_tensor_alive(device, case):
     gc.disable()  # a reference cycle would hold GPU memory until the next collection
     try:
         inputs = make_inputs(case, 9, device, grad=True)
-        tensors = [*inputs.values(), *evaluate(case.function, inputs)]
+        # The engine's GPU thread lets go of a graph only some time after backward has returned.
+        with torch.autograd.set_multithreading_enabled(False):
+            tensors = [*inputs.values(), *evaluate(case.function, inputs)]
         storages = [weakref.ref(x.untyped_storage()) for x in tensors if torch.is_tensor(x)]
         del inputs, tensors
         assert not any(storage() is not None for storage in storages)
