@@ -1,42 +1,68 @@
 #include "pcops/legacy.h"
 
+#include <limits>
+
 #include "binding/call.h"
+#include "pcops/voxels.h"
 
 namespace pcops {
 namespace {
 
-int thread_limit(const Call& call, int64_t threads) {
-  return static_cast<int>(call.within("threads", threads, 1, 1024));
-}
-
-void legacy_rank(const Tensor& xyz, int64_t threads, bool skip_origin, const Tensor& ranked) {
-  Call call("furthest_point_sample");
-  Dim b{"B"}, n{"N"};
-  const Array in = call.in("xyz", xyz, kReals, {b, n, 3});
-  const Array out = call.out("ranked", ranked, in.dtype, {b, n, 3});
-  call.run(pcops_legacy_rank, {b, n, 0, thread_limit(call, threads), skip_origin, in.dtype, in.data,
-                               out.data, nullptr, nullptr});
-}
-
-void legacy_unrank(const Tensor& ranked, const Tensor& picks, int64_t threads, bool skip_origin,
-                   const Tensor& idx) {
+void legacy_sample(const Tensor& xyz, int64_t threads, bool skip_origin, const Tensor& idx) {
   Call call("furthest_point_sample");
   Dim b{"B"}, n{"N"}, m{"M"};
-  const Array cloud = call.in("xyz", ranked, kReals, {b, n, 3});
-  const Array in = call.in("picks", picks, PCOPS_I64, {b, m});
+  const Array in = call.in("xyz", xyz, kReals, {b, n, 3});
   const Array out = call.out("idx", idx, PCOPS_I32, {b, m});
-  call.run(pcops_legacy_unrank, {b, n, m, thread_limit(call, threads), skip_origin, cloud.dtype,
-                                 nullptr, cloud.data, in.as<int64_t>(), out.as<int32_t>()});
+  const auto limit = static_cast<int>(call.within("threads", threads, 1, 1024));
+  call.run(pcops_legacy_sample, {b, n, m, limit, skip_origin, in.dtype, in.data, out.as<int32_t>()});
 }
 
-void legacy_pad(const Tensor& neighbors, int64_t padding, const Tensor& idx) {
-  Call call("neighbour search");
-  Dim b{"B"}, m{"M"}, k{"K"};
-  const Array in = call.in("the points", neighbors, PCOPS_I64, {b, m, k});
-  const Array out = call.out("idx", idx, PCOPS_I32, {b, m, k});
-  const auto mode = static_cast<pcops_padding>(
-      call.within("padding", padding, PCOPS_PAD_ZERO, PCOPS_PAD_FIRST_OR_KEEP));
-  call.run(pcops_legacy_pad, {k == 0 ? 0 : b * m, k, mode, in.as<int64_t>(), out.as<int32_t>()});
+pcops_cloud_pairs clouds(Call& call, const char* query_name, const Tensor& query,
+                         const char* points_name, const Tensor& points) {
+  Dim b{"B"}, m{"M"}, n{"N"}, d{"D"};
+  const Array from = call.in(query_name, query, kReals, {b, m, d});
+  const Array to = call.in(points_name, points, from.dtype, {b, n, d});
+  return {b, d, from.dtype, {m, from.data, {}}, {n, to.data, {}}};
+}
+
+void legacy_ball_query(const Tensor& new_xyz, const Tensor& xyz, double min_radius, double radius,
+                       bool keep_coincident, bool keep_empty, const Tensor& idx) {
+  Call call("ball_query");
+  const pcops_cloud_pairs pairs = clouds(call, "new_xyz", new_xyz, "xyz", xyz);
+  Dim k{"nsample"};
+  const Array out = call.out("idx", idx, PCOPS_I32, {pairs.batch, pairs.query.size, k});
+  call.run(pcops_legacy_ball_query,
+           {pairs, k, min_radius, radius, keep_coincident, keep_empty, out.as<int32_t>()});
+}
+
+void legacy_knn(const Tensor& query, const Tensor& points, double missing, bool root,
+                bool transposed, const Tensor& dist, const Tensor& idx) {
+  Call call("knn");
+  const pcops_cloud_pairs pairs = clouds(call, "the queries", query, "the points", points);
+  Dim k{"k"};
+  const Extent m = pairs.query.size;
+  const Shape shape = {pairs.batch, transposed ? k : m, transposed ? m : k};
+  const Array distances = call.out("dist2", dist, pairs.dtype, shape);
+  const Array out = call.out("idx", idx, kIndices, shape);
+  call.run(pcops_legacy_knn, {pairs, k, missing, root, transposed, distances.data, out.dtype, out.data});
+}
+
+void legacy_chamfer(const Tensor& xyz1, const Tensor& xyz2, const Tensor& dist1,
+                    const Tensor& dist2, const Tensor& idx1, const Tensor& idx2) {
+  Call call("chamfer");
+  const auto side = [&](const pcops_cloud_pairs& pairs, const Tensor& dist, const Tensor& idx) {
+    const Shape shape = {pairs.batch, pairs.query.size};
+    const double missing = pairs.points.size == 0 ? 0 : std::numeric_limits<double>::infinity();
+    void* distances = call.out("dist", dist, pairs.dtype, shape).data;
+    void* indices = call.out("idx", idx, PCOPS_I32, shape).data;
+    return pcops_legacy_knn_args{pairs, 1, missing, false, false, distances, PCOPS_I32, indices};
+  };
+  pcops_cloud_pairs pairs = clouds(call, "xyz1", xyz1, "xyz2", xyz2);
+  const pcops_legacy_knn_args there = side(pairs, dist1, idx1);
+  std::swap(pairs.query, pairs.points);
+  const pcops_legacy_knn_args back = side(pairs, dist2, idx2);
+  call.run(pcops_legacy_knn, there);
+  call.run(pcops_legacy_knn, back);
 }
 
 void legacy_hash(const Tensor& coords, const MaybeTensor& offsets, const Tensor& hashes) {
@@ -80,6 +106,31 @@ void legacy_share(const Tensor& idx, const Tensor& counts, const Tensor& shares)
   call.run(pcops_legacy_share, {n, v, in.indices(), sizes.as<int32_t>(), out.dtype, out.data});
 }
 
+void legacy_regrid(const Tensor& voxels, const MaybeTensor& table, const MaybeTensor& kept,
+                   const std::vector<int64_t>& steps, const Tensor& out_voxels,
+                   const MaybeTensor& out_table) {
+  Call call("conv3d");
+  pcops_legacy_regrid_args args{};
+  call.within("the length of steps", std::ssize(steps), 6, 6);
+  int64_t offsets = 1;
+  for (int axis = 0; axis < 3; axis++) {
+    args.stride[axis] = static_cast<int32_t>(call.within("stride", steps[axis], 1, INT32_MAX));
+    args.size[axis] = static_cast<int32_t>(
+        call.within("kernel_size", steps[axis + 3], 1, PCOPS_MAX_WINDOW_VOLUME));
+    offsets *= args.size[axis];
+  }
+  if (out_table && !table) raise(Error::kValue, "conv3d", "out_table needs a table");
+  Dim n{"N"}, m{"M"};
+  args.voxels = call.in("voxels", voxels, PCOPS_I32, {n, 4}).as<int32_t>();
+  args.table = call.in("table", table, PCOPS_I32, {offsets, n}).as<int32_t>();
+  args.kept = call.in("kept", kept, PCOPS_I64, {m}).as<int64_t>();
+  args.out_voxels = call.out("out_voxels", out_voxels, PCOPS_I32, {m, 4}).as<int32_t>();
+  args.out_table = call.out("out_table", out_table, PCOPS_I32, {offsets, m}).as<int32_t>();
+  args.n = n;
+  args.m = m;
+  call.run(pcops_legacy_regrid, args);
+}
+
 void legacy_pairs(const Tensor& nmap, const Tensor& idx_batch, const Tensor& idx_point,
                   const Tensor& pairs) {
   Call call("convert_map_forward");
@@ -94,10 +145,19 @@ void legacy_pairs(const Tensor& nmap, const Tensor& idx_batch, const Tensor& idx
 
 }  // namespace
 
-PCOPS_BIND(legacy_rank, "Tensor xyz, int threads, bool skip_origin, Tensor(a!) ranked")
-PCOPS_BIND(legacy_unrank,
-           "Tensor ranked, Tensor picks, int threads, bool skip_origin, Tensor(a!) idx")
-PCOPS_BIND(legacy_pad, "Tensor neighbors, int padding, Tensor(a!) idx")
+PCOPS_BIND(legacy_sample, "Tensor xyz, int threads, bool skip_origin, Tensor(a!) idx")
+PCOPS_BIND(legacy_ball_query,
+           "Tensor new_xyz, Tensor xyz, float min_radius, float radius, bool keep_coincident, "
+           "bool keep_empty, Tensor(a!) idx")
+PCOPS_BIND(legacy_knn,
+           "Tensor query, Tensor points, float missing, bool root, bool transposed, "
+           "Tensor(a!) dist, Tensor(b!) idx")
+PCOPS_BIND(legacy_chamfer,
+           "Tensor xyz1, Tensor xyz2, Tensor(a!) dist1, Tensor(b!) dist2, Tensor(c!) idx1, "
+           "Tensor(d!) idx2")
+PCOPS_BIND(legacy_regrid,
+           "Tensor voxels, Tensor? table, Tensor? kept, int[] steps, Tensor(a!) out_voxels, "
+           "Tensor(b!)? out_table")
 PCOPS_BIND(legacy_hash, "Tensor coords, Tensor? offsets, Tensor(a!) hashes")
 PCOPS_BIND(legacy_find, "Tensor queries, Tensor references, Tensor? values, Tensor(a!) found")
 PCOPS_BIND(legacy_count, "Tensor idx, Tensor(a!) counts")

@@ -1,8 +1,32 @@
 #ifndef PCOPS_COMMON_LEGACY_H
 #define PCOPS_COMMON_LEGACY_H
 
+#include <math.h>
+
 #include "common/distance.h"
 #include "pcops/legacy.h"
+#include "pcops/voxels.h"
+
+// Sampling the cloud in the old order of ties, with ties to the lowest index, gives the old result.
+// pcops_legacy_rank fills `by_rank` and `ranked`, and pcops_legacy_unrank turns `picks` into `out`.
+typedef struct {
+  pcops_legacy_sample_args call;
+  int32_t* by_rank;  // (n): the point of each rank
+  void* ranked;      // (batch, n, 3), with NaN for a skipped point
+  int64_t* picks;    // (batch, m): the samples of `ranked`
+} legacy_sampling;
+
+// The native results from which a search's outputs are written.
+typedef struct {
+  pcops_legacy_ball_query_args call;
+  int64_t* idx;
+} legacy_balls;
+
+typedef struct {
+  pcops_legacy_knn_args call;
+  void* dist2;
+  int64_t* idx;
+} legacy_neighbors;
 
 // The old reduction has 2^bits threads. Each holds `each` points, and the first `extra` one more.
 typedef struct {
@@ -46,10 +70,26 @@ PCOPS_INLINE int64_t legacy_point_of_rank(legacy_order order, uint32_t rank) {
 
 PCOPS_INLINE bool legacy_near_origin(double squared_norm) { return squared_norm <= 1e-3; }
 
-PCOPS_INLINE void legacy_pad_at(const pcops_legacy_pad_args* a, int64_t at, int64_t first) {
-  const int64_t index = a->in[at] >= 0 || a->padding == PCOPS_PAD_ZERO ? a->in[at] : first;
-  if (index >= 0 || a->padding != PCOPS_PAD_FIRST_OR_KEEP) {
-    a->out[at] = (int32_t)pcops_max(index, 0);
+// `first` is the first entry of the ball that holds slot `at`.
+PCOPS_INLINE void legacy_pad_at(const legacy_balls* a, int64_t at, int64_t first) {
+  const int64_t index = a->idx[at] >= 0 ? a->idx[at] : first;
+  if (index >= 0 || !a->call.keep_empty) a->call.idx[at] = (int32_t)pcops_max(index, 0);
+}
+
+PCOPS_INLINE void legacy_neighbor_at(const legacy_neighbors* a, int64_t from, int64_t to) {
+  const pcops_legacy_knn_args* call = &a->call;
+  const int64_t index = a->idx[from];
+  if (call->idx_dtype == PCOPS_I64) {
+    ((int64_t*)call->idx)[to] = pcops_max(index, 0);
+  } else {
+    ((int32_t*)call->idx)[to] = (int32_t)pcops_max(index, 0);
+  }
+  if (call->pairs.dtype == PCOPS_F64) {
+    const double dist2 = ((const double*)a->dist2)[from];
+    ((double*)call->dist)[to] = index < 0 ? call->missing : call->root ? sqrt(dist2) : dist2;
+  } else {
+    const float dist2 = ((const float*)a->dist2)[from];
+    ((float*)call->dist)[to] = index < 0 ? (float)call->missing : call->root ? sqrtf(dist2) : dist2;
   }
 }
 
@@ -113,6 +153,30 @@ PCOPS_INLINE void legacy_share_at(const pcops_legacy_bins_args* a, int64_t i,
     ((double*)a->shares)[i] = count ? 1.0 / count : 0;
   } else {
     ((float*)a->shares)[i] = count ? 1.0F / (float)count : 0;
+  }
+}
+
+PCOPS_INLINE void legacy_regrid_at(const pcops_legacy_regrid_args* a, int64_t i,
+                                   pcops_fault_flag fault) {
+  const int64_t j = pcops_checked_index(a->kept ? a->kept[i] : i, a->n, fault);
+  for (int axis = 0; axis < 3; axis++) {
+    const int64_t x = j < 0 ? 0 : (int64_t)a->voxels[j * 4 + axis + 1] * a->stride[axis];
+    if (x < -PCOPS_VOXEL_LIMIT || x >= PCOPS_VOXEL_LIMIT) {
+      pcops_report(fault, PCOPS_FAULT_COORDINATE);
+    }
+    a->out_voxels[i * 4 + axis] = (int32_t)x;
+  }
+  a->out_voxels[i * 4 + 3] = j < 0 ? 0 : a->voxels[j * 4];
+}
+
+// Row k of `out_table`, for the voxels from `begin` to `end` in steps of `step`.
+PCOPS_INLINE void legacy_regrid_row(const pcops_legacy_regrid_args* a, int k, int64_t begin,
+                                    int64_t end, int64_t step) {
+  const int x = k % a->size[0], y = k / a->size[0] % a->size[1], z = k / a->size[0] / a->size[1];
+  const int64_t first = ((x * a->size[1] + y) * a->size[2] + z) * a->n;
+  for (int64_t i = begin; i < end; i += step) {
+    const int64_t j = a->kept ? a->kept[i] : i;
+    a->out_table[k * a->m + i] = (uint64_t)j < (uint64_t)a->n ? a->table[first + j] : -1;
   }
 }
 

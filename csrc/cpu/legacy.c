@@ -10,15 +10,41 @@ enum { CHUNK = 1 << 14 };
 
 static void pad_rows(void* state, int64_t begin, int64_t end, int worker) {
   (void)worker;
-  const pcops_legacy_pad_args a = *(const pcops_legacy_pad_args*)state;
-  for (int64_t row = begin * a.k; row < end * a.k; row += a.k) {
-    const int64_t first = a.in[row];
-    for (int64_t j = 0; j < a.k; j++) legacy_pad_at(&a, row + j, first);
+  const legacy_balls a = *(const legacy_balls*)state;
+  for (int64_t row = begin * a.call.k; row < end * a.call.k; row += a.call.k) {
+    const int64_t first = a.idx[row];
+    for (int64_t j = 0; j < a.call.k; j++) legacy_pad_at(&a, row + j, first);
   }
 }
 
-pcops_status PCOPS_VARIANT(pcops_legacy_pad)(pcops_context* ctx, const pcops_legacy_pad_args* a) {
-  pcops_parallel(ctx, a->rows, CHUNK / a->k, pad_rows, (void*)a);
+pcops_status PCOPS_VARIANT(pcops_legacy_pad)(pcops_context* ctx, const legacy_balls* a) {
+  const int64_t rows = a->call.pairs.batch * a->call.pairs.query.size;
+  pcops_parallel(ctx, rows, CHUNK / a->call.k, pad_rows, (void*)a);
+  return PCOPS_OK;
+}
+
+static void finish_rows(void* state, int64_t begin, int64_t end, int worker) {
+  (void)worker;
+  const legacy_neighbors a = *(const legacy_neighbors*)state;
+  const int64_t m = a.call.pairs.query.size, k = a.call.k;
+  if (!a.call.transposed) {
+    for (int64_t at = begin * k; at < end * k; at++) legacy_neighbor_at(&a, at, at);
+    return;
+  }
+  // A few rows at a time, so that each line of the output is written whole.
+  for (int64_t row = begin; row < end;) {
+    const int64_t column = row % m, rows = pcops_min(pcops_min(end - row, m - column), 32);
+    for (int64_t j = 0; j < k; j++) {
+      const int64_t to = (row - column) * k + j * m + column;
+      for (int64_t i = 0; i < rows; i++) legacy_neighbor_at(&a, (row + i) * k + j, to + i);
+    }
+    row += rows;
+  }
+}
+
+pcops_status PCOPS_VARIANT(pcops_legacy_finish)(pcops_context* ctx, const legacy_neighbors* a) {
+  const int64_t rows = a->call.pairs.batch * a->call.pairs.query.size;
+  pcops_parallel(ctx, rows, CHUNK / a->call.k, finish_rows, (void*)a);
   return PCOPS_OK;
 }
 
@@ -71,6 +97,15 @@ pcops_status PCOPS_VARIANT(pcops_legacy_count)(pcops_context* ctx,
 pcops_status PCOPS_VARIANT(pcops_legacy_share)(pcops_context* ctx,
                                                const pcops_legacy_bins_args* a) {
   for (int64_t i = 0; i < a->n; i++) legacy_share_at(a, i, ctx->fault);
+  return PCOPS_OK;
+}
+
+pcops_status PCOPS_VARIANT(pcops_legacy_regrid)(pcops_context* ctx,
+                                                const pcops_legacy_regrid_args* args) {
+  const pcops_legacy_regrid_args a = *args;
+  for (int64_t i = 0; i < a.m; i++) legacy_regrid_at(&a, i, ctx->fault);
+  const int offsets = a.out_table ? a.size[0] * a.size[1] * a.size[2] : 0;
+  for (int k = 0; k < offsets; k++) legacy_regrid_row(&a, k, 0, a.m, 1);
   return PCOPS_OK;
 }
 

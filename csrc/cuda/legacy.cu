@@ -11,18 +11,20 @@ __device__ float norm2(float x, float y, float z) { return pcops_dist2_f32(x, y,
 __device__ double norm2(double x, double y, double z) { return pcops_dist2_f64(x, y, z); }
 
 template <typename T>
-__device__ bool skipped(const pcops_legacy_fps_args& a, const T* p) {
+__device__ bool skipped(const pcops_legacy_sample_args& a, const T* p) {
   return a.skip_origin && legacy_near_origin(norm2(p[0], p[1], p[2]));
 }
 
 template <typename T>
-__global__ void rank_points(const pcops_legacy_fps_args a, const legacy_order order) {
+__global__ void rank_points(const legacy_sampling work, const legacy_order order) {
+  const pcops_legacy_sample_args& a = work.call;
   for (int64_t at = thread_index(); at < a.batch * a.n; at += thread_count()) {
     const int64_t first = at / a.n * a.n;
     const int64_t k = legacy_point_of_rank(order, static_cast<uint32_t>(at - first));
+    if (first == 0) work.by_rank[at] = static_cast<int32_t>(k);
     const T* source = static_cast<const T*>(a.points) + (first + k) * 3;
     const T p[3] = {source[0], source[1], source[2]};
-    T* out = static_cast<T*>(a.ranked) + at * 3;
+    T* out = static_cast<T*>(work.ranked) + at * 3;
     out[0] = k > 0 && skipped(a, p) ? static_cast<T>(NAN) : p[0];
     out[1] = p[1];
     out[2] = p[2];
@@ -44,7 +46,7 @@ __device__ bool ran_out(const T* cloud, int64_t n, const int64_t* picks, int64_t
 }
 
 template <typename T>
-__device__ uint32_t best_eligible_rank(const pcops_legacy_fps_args& a, const T* cloud) {
+__device__ uint32_t best_eligible_rank(const pcops_legacy_sample_args& a, const T* cloud) {
   __shared__ uint32_t best;
   __syncthreads();
   if (threadIdx.x == 0) best = UINT32_MAX;
@@ -63,10 +65,11 @@ __device__ uint32_t best_eligible_rank(const pcops_legacy_fps_args& a, const T* 
 // One block for each cloud.
 template <typename T>
 __global__ void __launch_bounds__(kCloudThreads)
-    unrank_picks(const pcops_legacy_fps_args a, const legacy_order order) {
+    unrank_picks(const legacy_sampling work) {
+  const pcops_legacy_sample_args& a = work.call;
   for (int64_t b = blockIdx.x; b < a.batch; b += gridDim.x) {
-    const T* cloud = static_cast<const T*>(a.ranked) + b * a.n * 3;
-    const int64_t* picks = a.picks + b * a.m;
+    const T* cloud = static_cast<const T*>(work.ranked) + b * a.n * 3;
+    const int64_t* picks = work.picks + b * a.m;
     int64_t distinct = 0, limit = a.m;
     for (int64_t j = limit - 1; distinct < limit; j = (distinct + limit) / 2) {
       if (ran_out(cloud, a.n, picks, j)) {
@@ -78,14 +81,22 @@ __global__ void __launch_bounds__(kCloudThreads)
     const uint32_t repeated = distinct < a.m ? best_eligible_rank(a, cloud) : 0;
     for (int64_t j = threadIdx.x; j < a.m; j += kCloudThreads) {
       const uint32_t rank = j < distinct ? static_cast<uint32_t>(picks[j]) : repeated;
-      a.out[b * a.m + j] = static_cast<int32_t>(legacy_point_of_rank(order, rank));
+      a.out[b * a.m + j] = a.n > 0 ? work.by_rank[rank] : 0;
     }
   }
 }
 
-__global__ void pad_rows(const pcops_legacy_pad_args a) {
-  for (int64_t at = thread_index(); at < a.rows * a.k; at += thread_count()) {
-    legacy_pad_at(&a, at, a.in[at] < 0 ? a.in[at - at % a.k] : 0);
+__global__ void pad_balls(const legacy_balls a, const int64_t slots) {
+  for (int64_t at = thread_index(); at < slots; at += thread_count()) {
+    legacy_pad_at(&a, at, a.idx[at] < 0 ? a.idx[at - at % a.call.k] : 0);
+  }
+}
+
+__global__ void finish_neighbors(const legacy_neighbors a, const int64_t slots) {
+  const int64_t m = a.call.pairs.query.size, k = a.call.k;
+  for (int64_t to = thread_index(); to < slots; to += thread_count()) {
+    const int64_t from = a.call.transposed ? (to / m / k * m + to % m) * k + to / m % k : to;
+    legacy_neighbor_at(&a, from, to);
   }
 }
 
@@ -127,6 +138,12 @@ __global__ void share_points(const pcops_legacy_bins_args a, const pcops_fault_f
   for (int64_t i = thread_index(); i < a.n; i += thread_count()) legacy_share_at(&a, i, fault);
 }
 
+// A row of blocks for the voxels, then one for each row of the table.
+__global__ void regrid_voxels(const pcops_legacy_regrid_args a, const pcops_fault_flag fault) {
+  if (blockIdx.y > 0) return legacy_regrid_row(&a, blockIdx.y - 1, thread_index(), a.m, thread_count());
+  for (int64_t i = thread_index(); i < a.m; i += thread_count()) legacy_regrid_at(&a, i, fault);
+}
+
 __global__ void list_pairs(const pcops_legacy_pairs_args a, const pcops_fault_flag fault) {
   for (int64_t p = thread_index(); p < a.pairs; p += thread_count()) legacy_pair_at(&a, p, fault);
 }
@@ -135,23 +152,27 @@ Shape over(int64_t count) { return {blocks_for(count, kThreads), kThreads}; }
 
 }  // namespace
 
-extern "C" pcops_status pcops_legacy_rank_cuda(pcops_context* ctx, const pcops_legacy_fps_args* a) {
-  return with_real(ctx, a->dtype, [&](auto real) {
-    return launch(ctx, rank_points<decltype(real)>, over(a->batch * a->n), *a,
-                  legacy_order_of(a->n, a->threads));
+extern "C" pcops_status pcops_legacy_rank_cuda(pcops_context* ctx, const legacy_sampling* a) {
+  return with_real(ctx, a->call.dtype, [&](auto real) {
+    return launch(ctx, rank_points<decltype(real)>, over(a->call.batch * a->call.n), *a,
+                  legacy_order_of(a->call.n, a->call.threads));
   });
 }
 
-extern "C" pcops_status pcops_legacy_unrank_cuda(pcops_context* ctx,
-                                                 const pcops_legacy_fps_args* a) {
-  return with_real(ctx, a->dtype, [&](auto real) {
-    return launch(ctx, unrank_picks<decltype(real)>, {blocks_for(a->batch, 1), kCloudThreads}, *a,
-                  legacy_order_of(a->n, a->threads));
+extern "C" pcops_status pcops_legacy_unrank_cuda(pcops_context* ctx, const legacy_sampling* a) {
+  return with_real(ctx, a->call.dtype, [&](auto real) {
+    return launch(ctx, unrank_picks<decltype(real)>, {blocks_for(a->call.batch, 1), kCloudThreads}, *a);
   });
 }
 
-extern "C" pcops_status pcops_legacy_pad_cuda(pcops_context* ctx, const pcops_legacy_pad_args* a) {
-  return launch(ctx, pad_rows, over(a->rows * a->k), *a);
+extern "C" pcops_status pcops_legacy_pad_cuda(pcops_context* ctx, const legacy_balls* a) {
+  const int64_t slots = a->call.pairs.batch * a->call.pairs.query.size * a->call.k;
+  return launch(ctx, pad_balls, over(slots), *a, slots);
+}
+
+extern "C" pcops_status pcops_legacy_finish_cuda(pcops_context* ctx, const legacy_neighbors* a) {
+  const int64_t slots = a->call.pairs.batch * a->call.pairs.query.size * a->call.k;
+  return launch(ctx, finish_neighbors, over(slots), *a, slots);
 }
 
 extern "C" pcops_status pcops_legacy_hash_cuda(pcops_context* ctx,
@@ -177,6 +198,13 @@ extern "C" pcops_status pcops_legacy_count_cuda(pcops_context* ctx,
 extern "C" pcops_status pcops_legacy_share_cuda(pcops_context* ctx,
                                                 const pcops_legacy_bins_args* a) {
   return launch(ctx, share_points, over(a->n), *a, ctx->fault);
+}
+
+extern "C" pcops_status pcops_legacy_regrid_cuda(pcops_context* ctx,
+                                                 const pcops_legacy_regrid_args* a) {
+  const unsigned offsets = a->out_table ? a->size[0] * a->size[1] * a->size[2] : 0;
+  const dim3 grid(blocks_for(a->m, 2 * kThreads), 1 + offsets);
+  return launch(ctx, regrid_voxels, {grid, kThreads}, *a, ctx->fault);
 }
 
 extern "C" pcops_status pcops_legacy_pairs_cuda(pcops_context* ctx,

@@ -1,48 +1,51 @@
-// The small steps that turn this library's results into those of older extensions.
+// The results of older extensions, where their habits differ from this library's.
 #ifndef PCOPS_LEGACY_H
 #define PCOPS_LEGACY_H
 
-#include "pcops/core.h"
+#include "pcops/neighbors.h"
 
-// The old furthest point sampling breaks ties by the order of its reduction tree: with T the
-// largest power of two up to both n and `threads`, the smallest bit-reversed k mod T wins, then the
-// smallest k. Sampling `ranked`, the cloud in that order, with ties to the lowest index is the
-// same.
-//
-//   pcops_legacy_rank:    fills `ranked` from `points`. With `skip_origin`, every point but the
-//                         first whose squared norm is at most 0.001 becomes NaN.
-//   pcops_legacy_unrank:  turns `picks`, the samples of `ranked`, into `out`, indices of `points`.
-//                         From the first pick that is -1 or coincides with an earlier one, `out`
-//                         repeats the best-ranked point that may be sampled, or 0 if none may.
+// Furthest point sampling whose ties follow the old reduction tree: with T the largest power of two
+// up to both n and `threads`, the smallest bit-reversed k mod T wins, then the smallest k. Once a
+// cloud has no distinct point left, the first in that order that may be sampled repeats, or 0 if
+// none may.
 typedef struct {
-  int64_t batch, n, m;  // n is below 2^31
-  int threads;          // from 1 to 1024
-  bool skip_origin;
-  pcops_dtype dtype;     // PCOPS_F32 or PCOPS_F64
-  const void* points;    // (batch, n, 3)
-  void* ranked;          // (batch, n, 3)
-  const int64_t* picks;  // (batch, m)
-  int32_t* out;          // (batch, m)
-} pcops_legacy_fps_args;
+  int64_t batch, n, m;
+  int threads;         // from 1 to 1024
+  bool skip_origin;    // after the first sample, leave out points of squared norm up to 0.001
+  pcops_dtype dtype;   // PCOPS_F32 or PCOPS_F64
+  const void* points;  // (batch, n, 3)
+  int32_t* out;        // (batch, m)
+} pcops_legacy_sample_args;
 
-PCOPS_API pcops_status pcops_legacy_rank(pcops_context* ctx, const pcops_legacy_fps_args* args);
-PCOPS_API pcops_status pcops_legacy_unrank(pcops_context* ctx, const pcops_legacy_fps_args* args);
+PCOPS_API pcops_status pcops_legacy_sample(pcops_context* ctx,
+                                           const pcops_legacy_sample_args* args);
 
-typedef enum {
-  PCOPS_PAD_ZERO,           // a missing neighbour becomes 0
-  PCOPS_PAD_FIRST,          // it becomes its row's first, or 0 in an empty row
-  PCOPS_PAD_FIRST_OR_KEEP,  // likewise, but an empty row of `out` is left as it is
-} pcops_padding;
-
-// Narrows rows of neighbours to int32, and replaces their negative entries.
+// pcops_ball_query, with each ball padded with its first point.
 typedef struct {
-  int64_t rows, k;
-  pcops_padding padding;
-  const int64_t* in;  // (rows, k)
-  int32_t* out;       // (rows, k)
-} pcops_legacy_pad_args;
+  pcops_cloud_pairs pairs;
+  int64_t k;
+  double min_radius, radius;
+  bool keep_coincident;
+  bool keep_empty;  // leave the row of an empty ball as it is, rather than fill it with 0
+  int32_t* idx;     // (batch, query.size, k)
+} pcops_legacy_ball_query_args;
 
-PCOPS_API pcops_status pcops_legacy_pad(pcops_context* ctx, const pcops_legacy_pad_args* args);
+PCOPS_API pcops_status pcops_legacy_ball_query(pcops_context* ctx,
+                                               const pcops_legacy_ball_query_args* args);
+
+// pcops_knn, with index 0 for a missing neighbour.
+typedef struct {
+  pcops_cloud_pairs pairs;
+  int64_t k;
+  double missing;         // the distance of a missing neighbour
+  bool root;              // give distances rather than their squares
+  bool transposed;        // the outputs are (batch, k, query.size)
+  void* dist;             // (batch, query.size, k)
+  pcops_dtype idx_dtype;  // PCOPS_I32 or PCOPS_I64
+  void* idx;              // as `dist`
+} pcops_legacy_knn_args;
+
+PCOPS_API pcops_status pcops_legacy_knn(pcops_context* ctx, const pcops_legacy_knn_args* args);
 
 // torchsparse's hash of each voxel moved by each offset: 64-bit FNV-1a over the four columns as
 // 32-bit words, with the top 4 bits folded onto the low 60.
@@ -81,6 +84,26 @@ typedef struct {
 
 PCOPS_API pcops_status pcops_legacy_count(pcops_context* ctx, const pcops_legacy_bins_args* args);
 PCOPS_API pcops_status pcops_legacy_share(pcops_context* ctx, const pcops_legacy_bins_args* args);
+
+// Turns voxels of pcops/voxels.h, and the table of the layer that made them, into torchsparse's.
+// With j = kept[i], or i if there is no `kept`:
+//
+//   out_voxels[i] = (x, y, z) of voxels[j] times `stride`, then its batch index
+//   out_table[k, i] = table[k', j], where k counts offsets with x fastest and k' with z fastest
+//
+// A j outside `voxels`, or a result that is not a valid voxel, is a fault.
+typedef struct {
+  int64_t n, m;
+  int32_t stride[3], size[3];  // positive; K is the product of `size`
+  const int32_t* voxels;       // (n, 4)
+  const int32_t* table;        // (K, n), or NULL
+  const int64_t* kept;         // (m), or NULL
+  int32_t* out_voxels;         // (m, 4)
+  int32_t* out_table;          // (K, m), or NULL like `table`
+} pcops_legacy_regrid_args;
+
+PCOPS_API pcops_status pcops_legacy_regrid(pcops_context* ctx,
+                                           const pcops_legacy_regrid_args* args);
 
 // out[p] = (table[offsets[p], rows[p]], rows[p]). A position outside the table is a fault.
 typedef struct {

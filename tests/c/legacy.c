@@ -1,42 +1,57 @@
+#include <math.h>
+
 #include "harness.h"
 
-static int tie_key(int k, int bits) {
-  int reversed = 0;
-  for (int bit = 0; bit < bits; bit++) reversed |= (k >> bit & 1) << (bits - 1 - bit);
-  return reversed << 16 | k;
-}
-
+// Every point but the first is at one place, so the second sample is decided by a tie.
 static void check_sampling(pcops_context* ctx) {
   enum { BATCH = 13, N = 1301, M = 5 };
   float* points = ARRAY(float, BATCH * N * 3);
-  for (int i = 0; i < BATCH * N * 3; i++) points[i] = (float)(i / 3 % N);
-  float* ranked = ARRAY(float, BATCH * N * 3);
-  int64_t* picks = ARRAY(int64_t, BATCH* M);
-  for (int i = 0; i < BATCH * M; i++) picks[i] = i % M < 3 ? i % M * 600 : -1;
+  for (int i = 0; i < BATCH * N * 3; i++) points[i] = i / 3 % N ? 1 : 0;
   int32_t* out = ARRAY(int32_t, BATCH* M);
-  pcops_legacy_fps_args args = {BATCH, N, M, 512, true, PCOPS_F32, points, ranked, picks, out};
-  CHECK(pcops_legacy_rank(ctx, &args) == PCOPS_OK);
-  for (int i = 1; i < BATCH * N; i++) {
-    CHECK(i % N == 0 || tie_key((int)ranked[3 * i - 3], 9) < tie_key((int)ranked[3 * i], 9));
-  }
-  // Point 0 is at the origin, so the next in rank is the one that repeats.
-  CHECK(pcops_legacy_unrank(ctx, &args) == PCOPS_OK);
-  for (int i = 0; i < BATCH * M; i++) {
-    CHECK(out[i] == (i % M < 3 ? (int)ranked[3 * picks[i]] : 512));
-  }
+  pcops_legacy_sample_args args = {BATCH, N, M, 512, true, PCOPS_F32, points, out};
+  CHECK(pcops_legacy_sample(ctx, &args) == PCOPS_OK);
+  for (int i = 0; i < BATCH * M; i++) CHECK(out[i] == (i % M ? 512 : 0));
+  args.threads = 1024;
+  args.skip_origin = false;
+  CHECK(pcops_legacy_sample(ctx, &args) == PCOPS_OK);
+  for (int i = 0; i < BATCH * M; i++) CHECK(out[i] == (i % M == 1 ? 1024 : 0));
   args.threads = 0;
-  CHECK(pcops_legacy_rank(ctx, &args) == PCOPS_INVALID_ARGUMENT);
+  CHECK(pcops_legacy_sample(ctx, &args) == PCOPS_INVALID_ARGUMENT);
 }
 
-static void check_padding(pcops_context* ctx) {
-  const int64_t in[] = {4, 7, -1, -1, -1, -1};
-  const int32_t expected[][6] = {{4, 7, 0, 0, 0, 0}, {4, 7, 4, 0, 0, 0}, {4, 7, 4, 9, 9, 9}};
-  for (int padding = PCOPS_PAD_ZERO; padding <= PCOPS_PAD_FIRST_OR_KEEP; padding++) {
-    int32_t out[] = {9, 9, 9, 9, 9, 9};
-    const pcops_legacy_pad_args args = {2, 3, (pcops_padding)padding, in, out};
-    CHECK(pcops_legacy_pad(ctx, &args) == PCOPS_OK);
-    for (int i = 0; i < 6; i++) CHECK(out[i] == expected[padding][i]);
+static void check_searches(pcops_context* ctx) {
+  const float query[] = {0, 0, 0, 9, 0, 0}, points[] = {5, 0, 0, 2, 0, 0};
+  const pcops_cloud_pairs pairs = {1, 3, PCOPS_F32, {2, query, {0}}, {2, points, {0}}};
+  for (int keep = 0; keep < 2; keep++) {
+    int32_t idx[] = {7, 7, 7, 7};
+    const pcops_legacy_ball_query_args balls = {pairs, 2, 0, 3, false, keep, idx};
+    CHECK(pcops_legacy_ball_query(ctx, &balls) == PCOPS_OK);
+    for (int i = 0; i < 4; i++) CHECK(idx[i] == (i < 2 ? 1 : 7 * keep));
   }
+  const float distances[] = {2, 5, INFINITY, 4, 7, INFINITY};
+  const int32_t indices[] = {1, 0, 0, 0, 1, 0};
+  for (int transposed = 0; transposed < 2; transposed++) {
+    float dist[6];
+    int32_t idx[6];
+    const pcops_legacy_knn_args knn = {pairs, 3, INFINITY, true, transposed, dist, PCOPS_I32, idx};
+    CHECK(pcops_legacy_knn(ctx, &knn) == PCOPS_OK);
+    for (int i = 0; i < 6; i++) {
+      const int at = transposed ? i % 3 * 2 + i / 3 : i;
+      CHECK(dist[at] == distances[i] && idx[at] == indices[i]);
+    }
+  }
+}
+
+static void check_regridding(pcops_context* ctx) {
+  const int32_t voxels[] = {0, 0, 0, 0, 7, -1, 2, 3}, table[] = {0, 10, 0, 11, 0, 12, 0, 13};
+  int64_t kept[] = {1};
+  int32_t out[4], out_table[4];
+  const pcops_legacy_regrid_args args = {2, 1, {2, 3, 4}, {2, 1, 2}, voxels, table, kept, out, out_table};
+  CHECK(pcops_legacy_regrid(ctx, &args) == PCOPS_OK && take_fault(ctx) == 0);
+  CHECK(out[0] == -2 && out[1] == 6 && out[2] == 12 && out[3] == 7);
+  CHECK(out_table[0] == 10 && out_table[1] == 12 && out_table[2] == 11 && out_table[3] == 13);
+  kept[0] = 2;
+  CHECK(pcops_legacy_regrid(ctx, &args) == PCOPS_OK && take_fault(ctx) == PCOPS_FAULT_INDEX);
 }
 
 // Voxels on a line that ends at the largest int32, each looking for the next.
@@ -73,7 +88,8 @@ static void check_bins_and_pairs(pcops_context* ctx) {
 
 void test_legacy(pcops_context* ctx) {
   check_sampling(ctx);
-  check_padding(ctx);
+  check_searches(ctx);
+  check_regridding(ctx);
   check_hashing(ctx);
   check_bins_and_pairs(ctx);
 }

@@ -398,8 +398,9 @@ def test_function(device, case, data):
 @settings(seeded, max_examples=250)
 @given(data=st.data())
 def test_helper_operators(device, data):
-    names = "_ext.furthest_point_sampling mmcv.knn sphash query_forward spcount spvoxelize"
-    case = CASES[data.draw(st.sampled_from([*names.split(), "convert_map_forward"]))]
+    names = "_ext.furthest_point_sampling mmcv.knn mmcv.ball_query chamfer.forward sphash "
+    names += "query_forward spcount spvoxelize convert_map_forward"
+    case = CASES[data.draw(st.sampled_from(names.split()))]
     with RawCalls() as recorder:
         before = evaluate(case, make_arguments(case, device))
     op, args = data.draw(st.sampled_from([c for c in recorder.calls if "legacy" in str(c[0])]))

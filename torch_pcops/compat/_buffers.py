@@ -4,6 +4,7 @@ Each takes its sizes first, and they must be those of the tensors. Buffers must 
 inputs need not be. The gradient functions add to their buffer. Those that returned 1 still do.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 from torch._C import _get_deterministic_algorithms as _deterministic
 
 from torch_pcops import _gather
-from torch_pcops._neighbors import knn
+from torch_pcops._arguments import coordinates, number
 from torch_pcops.compat import _points
 
 # What the old k-nearest-neighbour kernel reports for a missing neighbour.
@@ -33,13 +34,10 @@ def _input(name: str, value: Any, dims: str, *sizes: int) -> Tensor:
     return _sized(name, value, dims, *sizes).contiguous()
 
 
-def _copy_target(name: str, buffer: Tensor, source: Tensor) -> Tensor:
-    """`buffer`, checked as a kernel would check it, for a result that PyTorch copies in."""
-    if buffer.dtype != source.dtype:
-        raise TypeError(f"{name} must be {source.dtype}, got {buffer.dtype}")
-    if buffer.device != source.device or not buffer.is_contiguous():
-        raise ValueError(f"{name} must be a contiguous tensor on {source.device}")
-    return buffer.detach() if buffer.requires_grad else buffer
+def _fill_nearest(
+    query: Tensor, points: Tensor, missing: float, dist2: Tensor, idx: Tensor
+) -> None:
+    _points.fill_nearest(*_points.widened(query, points), missing, False, False, dist2, idx)
 
 
 def gather_points_wrapper(
@@ -134,7 +132,8 @@ def furthest_point_sampling_wrapper(
     """`temp` was the old kernel's scratch, and is neither read nor written."""
     _sized("points", points, "b, n, 3", b, n, 3)
     _sized("temp", temp, "b, n", b, n)
-    _points.sample_into(_sized("idx", idx, "b, m", b, m), points, m, _points.MMCV_THREADS, False)
+    xyz = coordinates("points", points, "b", "n", "3")
+    _points.fill_samples(xyz, _points.MMCV_THREADS, False, _sized("idx", idx, "b, m", b, m))
     return 1
 
 
@@ -145,7 +144,11 @@ def furthest_point_sampling_with_dist_wrapper(
     _sized("temp", temp, "b, n", b, n)
     _sized("idx", idx, "b, m", b, m)
     samples = _points.sample_by_matrix(_sized("points", points, "b, n, n", b, n, n), m)
-    _copy_target("idx", idx, samples).copy_(samples)
+    if idx.dtype != torch.int32:
+        raise TypeError(f"idx must be int32, got {idx.dtype}")
+    if idx.device != samples.device or not idx.is_contiguous():
+        raise ValueError(f"idx must be a contiguous tensor on {samples.device}")
+    idx.copy_(samples)
     return 1
 
 
@@ -162,8 +165,8 @@ def fill_balls(
     _sized("new_xyz", new_xyz, "b, m, 3", b, m, 3)
     _sized("xyz", xyz, "b, n, 3", b, n, 3)
     _sized("idx", idx, "b, m, nsample", b, m, nsample)
-    neighbors = _points.balls(new_xyz, xyz, *radii, nsample, coincident)
-    _points.fill_padded(neighbors, _points.PAD_FIRST_OR_KEEP, idx)
+    low, high = number("min_radius", radii[0]), number("radius", radii[1])
+    _points.fill_balls(*_points.widened(new_xyz, xyz), low, high, coincident, True, idx)
     return 1
 
 
@@ -173,12 +176,8 @@ def three_nn_wrapper(
     """A missing neighbour is inf at index 0."""
     _sized("dist2", dist2, "b, n, 3", b, n, 3)
     _sized("idx", idx, "b, n, 3", b, n, 3)
-    found, neighbors = _points.three_nearest(
-        _sized("unknown", unknown, "b, n, 3", b, n, 3), _sized("known", known, "b, m, 3", b, m, 3)
-    )
-    dist2 = _copy_target("dist2", dist2, found)
-    _points.fill_padded(neighbors, _points.PAD_ZERO, idx)
-    dist2.copy_(found)
+    _sized("unknown", unknown, "b, n, 3", b, n, 3)
+    _fill_nearest(unknown, _sized("known", known, "b, m, 3", b, m, 3), math.inf, dist2, idx)
 
 
 def knn_wrapper(
@@ -187,9 +186,5 @@ def knn_wrapper(
     """A missing neighbour is 1e10 at index 0."""
     _sized("idx", idx, "b, m, nsample", b, m, nsample)
     _sized("dist2", dist2, "b, m, nsample", b, m, nsample)
-    query = _points.cloud("new_xyz", _sized("new_xyz", new_xyz, "b, m, 3", b, m, 3))
-    points = _points.cloud("xyz", _sized("xyz", xyz, "b, n, 3", b, n, 3))
-    found, neighbors = knn(query, points, nsample)
-    dist2 = _copy_target("dist2", dist2, found)
-    _points.fill_padded(neighbors, _points.PAD_ZERO, idx)
-    torch.nan_to_num(found, posinf=_NO_NEIGHBOR, out=dist2)
+    _sized("new_xyz", new_xyz, "b, m, 3", b, m, 3)
+    _fill_nearest(new_xyz, _sized("xyz", xyz, "b, n, 3", b, n, 3), _NO_NEIGHBOR, dist2, idx)

@@ -1,25 +1,23 @@
 """Sampling and neighbour search with the habits of the PointNet++ extensions.
 
-They all give int32 indices, and none has a way to say "no neighbour".
+None of them has a way to say "no neighbour".
 """
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from torch_pcops._arguments import coordinates, dense, tensor
-from torch_pcops._neighbors import _ball_query, knn
+from torch_pcops._arguments import coordinates, integer, number, tensor
 from torch_pcops._operator import operator, raw
-from torch_pcops._sampling import _furthest_point_sample_with_dist, furthest_point_sample
+from torch_pcops._sampling import _furthest_point_sample_with_dist
 
-_fill_ranked = raw("legacy_rank")
-_fill_unranked = raw("legacy_unrank")
-fill_padded = raw("legacy_pad")
+fill_samples = raw("legacy_sample")
+fill_balls = raw("legacy_ball_query")
+fill_nearest = raw("legacy_knn")
 
-# pcops_padding
-PAD_ZERO, PAD_FIRST, PAD_FIRST_OR_KEEP = range(3)
 # The largest thread block of the old sampling kernels, which decides their ties.
 POINTNET2_THREADS, MMCV_THREADS = 512, 1024
 
@@ -38,52 +36,62 @@ def constant(name: str, value: Any, *dims: str) -> Tensor:
     return value.detach() if tensor(name, value, *dims).requires_grad else value
 
 
-def _new_indices(like: Tensor) -> Tensor:
-    return torch.empty_like(like, dtype=torch.int32)
-
-
-def sample_into(
-    idx: Tensor | None, xyz: Tensor, npoint: int, threads: int, skip_origin: bool
-) -> Tensor:
-    xyz = coordinates("xyz", xyz, "B", "N", "3")
-    ranked = torch.empty_like(xyz)
-    _fill_ranked(xyz, threads, skip_origin, ranked)
-    picks = furthest_point_sample(ranked, npoint)
-    if idx is None:
-        idx = _new_indices(picks)
-    _fill_unranked(ranked, picks, threads, skip_origin, idx)
-    return idx
+def widened(query: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+    """Both clouds as the kernels take them. A cloud that searches itself stays one tensor."""
+    queries = coordinates("query", query, "B", "M", "D")
+    return queries, queries if points is query else coordinates("points", points, "B", "N", "D")
 
 
 @operator("legacy_sample(Tensor xyz, SymInt npoint, int threads, bool skip_origin) -> Tensor")
 def sample(xyz: Tensor, npoint: int, threads: int, skip_origin: bool) -> Tensor:
-    return sample_into(None, xyz, npoint, threads, skip_origin)
+    xyz = coordinates("xyz", xyz, "B", "N", "3")
+    idx = xyz.new_empty(xyz.shape[0], integer("npoint", npoint), dtype=torch.int32)
+    fill_samples(xyz, threads, skip_origin, idx)
+    return idx
 
 
 def sample_by_matrix(dist: Tensor, npoint: int) -> Tensor:
     picks = _furthest_point_sample_with_dist(constant("dist", dist, "B", "N", "N"), npoint)
-    return pad(picks[:, None], PAD_ZERO)[:, 0]
+    return picks.int().clamp_(min=0)
 
 
+@operator(
+    "legacy_ball_query(Tensor new_xyz, Tensor xyz, float min_radius, float radius, SymInt nsample, "
+    "bool coincident) -> Tensor"
+)
 def balls(
     new_xyz: Tensor, xyz: Tensor, min_radius: float, radius: float, nsample: int, coincident: bool
 ) -> Tensor:
-    """Native balls. With `coincident`, a point at the query counts whatever the radii are."""
-    query, points = cloud("new_xyz", new_xyz), cloud("xyz", xyz)
-    return _ball_query(query, points, radius, nsample, min_radius, None, None, coincident)
-
-
-@operator("legacy_pad(Tensor neighbors, int padding) -> Tensor")
-def pad(neighbors: Tensor, padding: int) -> Tensor:
-    neighbors = dense("neighbors", neighbors, "B", "M", "K")
-    idx = _new_indices(neighbors)
-    fill_padded(neighbors, padding, idx)
+    """With `coincident`, a point at the query counts whatever the radii are."""
+    query, points = widened(new_xyz, xyz)
+    b, m, _ = query.shape
+    idx = query.new_empty(b, m, integer("nsample", nsample), dtype=torch.int32)
+    radii = number("min_radius", min_radius), number("radius", radius)
+    fill_balls(query, points, *radii, coincident, False, idx)
     return idx
 
 
-def three_nearest(unknown: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
-    """Squared distances and native indices."""
-    return knn(cloud("unknown", unknown), cloud("known", known), 3)
+@operator(
+    "legacy_knn(Tensor query, Tensor points, SymInt k, bool root, bool transposed, bool wide) "
+    "-> (Tensor, Tensor)"
+)
+def nearest(
+    query: Tensor, points: Tensor, k: int, root: bool, transposed: bool, wide: bool
+) -> tuple[Tensor, Tensor]:
+    """Squared distances, or their `root`, and int32 indices, or int64 if `wide`.
+
+    Each is (B, M, k), or (B, k, M) if `transposed`. A missing neighbour is inf at index 0.
+    """
+    query, points = widened(query, points)
+    (b, m, _), k = query.shape, integer("k", k)
+    dist = query.new_empty(b, k, m) if transposed else query.new_empty(b, m, k)
+    idx = torch.empty_like(dist, dtype=torch.int64 if wide else torch.int32)
+    fill_nearest(query, points, math.inf, root, transposed, dist, idx)
+    return dist, idx
+
+
+def three_nearest(unknown: Tensor, known: Tensor, root: bool) -> tuple[Tensor, Tensor]:
+    return nearest(cloud("unknown", unknown), cloud("known", known), 3, root, False, False)
 
 
 class IndexFunction(Function):

@@ -1,14 +1,22 @@
 """The `chamfer` extension of GRNet, PoinTr and Point-MAE."""
 
+import torch
 from torch import Tensor
 
-from torch_pcops._neighbors import distance_gradients, nearest_neighbor
-from torch_pcops.compat._points import PAD_ZERO, cloud, constant, pad
+from torch_pcops._neighbors import distance_gradients
+from torch_pcops._operator import operator, raw
+from torch_pcops.compat._points import cloud, constant, widened
+
+_fill_matches = raw("legacy_chamfer")
 
 
-def _nearest(query: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
-    dist2, idx = nearest_neighbor(query, points)
-    return dist2 if points.shape[1] else dist2.zero_(), pad(idx[:, None], PAD_ZERO)[:, 0]
+@operator("legacy_chamfer(Tensor xyz1, Tensor xyz2) -> (Tensor, Tensor, Tensor, Tensor)")
+def _matches(xyz1: Tensor, xyz2: Tensor) -> tuple[Tensor, ...]:
+    xyz1, xyz2 = widened(xyz1, xyz2)
+    (b, n, _), m, new = xyz1.shape, xyz2.shape[1], xyz1.new_empty
+    matches = new(b, n), new(b, m), new(b, n, dtype=torch.int32), new(b, m, dtype=torch.int32)
+    _fill_matches(xyz1, xyz2, *matches)
+    return matches
 
 
 def forward(xyz1: Tensor, xyz2: Tensor) -> list[Tensor]:
@@ -17,9 +25,7 @@ def forward(xyz1: Tensor, xyz2: Tensor) -> list[Tensor]:
     Each point's squared distance to the other cloud, and the int32 index of its nearest point
     there. Both are 0 if that cloud is empty.
     """
-    xyz1, xyz2 = cloud("xyz1", xyz1), cloud("xyz2", xyz2)
-    (dist1, idx1), (dist2, idx2) = _nearest(xyz1, xyz2), _nearest(xyz2, xyz1)
-    return [dist1, dist2, idx1, idx2]
+    return list(_matches(cloud("xyz1", xyz1), cloud("xyz2", xyz2)))
 
 
 def _pulls(side: int, query: Tensor, points: Tensor, idx: Tensor, grad: Tensor) -> tuple:

@@ -2,25 +2,23 @@
 
 from torch import Tensor, nn
 
-from torch_pcops import _neighbors
 from torch_pcops._arguments import integer
-from torch_pcops.compat._points import constant
+from torch_pcops.compat._points import constant, nearest
 
 __version__ = "0.2"
 
 
-def _nearest(ref: Tensor, query: Tensor, k: int) -> tuple[Tensor, Tensor]:
+def _nearest(ref: Tensor, query: Tensor, k: int, transposed: bool) -> tuple[Tensor, Tensor]:
     if integer("k", k, 1) > ref.shape[1]:
         raise ValueError(f"k must not exceed the {ref.shape[1]} points of ref, got {k}")
-    dist2, idx = _neighbors.knn(query.float(), ref.float(), k)
-    return dist2.sqrt_(), idx.clamp_(min=0)
+    return nearest(query.float(), ref.float(), k, True, transposed, True)
 
 
 def knn(ref: Tensor, query: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """(D, N), (D, M) -> distances and indices, each (k, M)."""
     ref, query = constant("ref", ref, "D", "N"), constant("query", query, "D", "M")
-    dist, idx = _nearest(ref.T[None], query.T[None], k)
-    return dist[0].T.contiguous(), idx[0].T.contiguous()
+    dist, idx = _nearest(ref.T[None], query.T[None], k, True)
+    return dist[0], idx[0]
 
 
 class KNN(nn.Module):
@@ -36,6 +34,5 @@ class KNN(nn.Module):
         dims = ("B", "N", "D") if self._t else ("B", "D", "N")
         ref, query = constant("ref", ref, *dims), constant("query", query, *dims)
         if self._t:
-            return _nearest(ref, query, self.k)
-        dist, idx = _nearest(ref.mT, query.mT, self.k)
-        return dist.mT.contiguous(), idx.mT.contiguous()
+            return _nearest(ref, query, self.k, False)
+        return _nearest(ref.mT, query.mT, self.k, True)

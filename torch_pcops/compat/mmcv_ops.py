@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from torch_pcops import _gather, _neighbors
+from torch_pcops import _gather
 from torch_pcops._arguments import integer, tensor
 from torch_pcops.compat import _points
 from torch_pcops.compat._points import IndexFunction, without_gradient
@@ -60,8 +60,8 @@ def ball_query(
     A point at the centre counts even inside `min_radius`.
     """
     _refuse_stacked("ball_query", xyz_batch_cnt, center_xyz_batch_cnt)
-    neighbors = _points.balls(center_xyz, xyz, min_radius, max_radius, sample_num, True)
-    return _points.pad(neighbors, _points.PAD_FIRST)
+    query, points = _points.cloud("center_xyz", center_xyz), _points.cloud("xyz", xyz)
+    return _points.balls(query, points, min_radius, max_radius, sample_num, True)
 
 
 def knn(k: int, xyz: Tensor, center_xyz: Tensor | None = None, transposed: bool = False) -> Tensor:
@@ -72,8 +72,7 @@ def knn(k: int, xyz: Tensor, center_xyz: Tensor | None = None, transposed: bool 
         xyz = tensor("xyz", xyz, "B", "3", "N").mT
         center_xyz = tensor("center_xyz", center_xyz, "B", "3", "M").mT
     query, points = _points.cloud("center_xyz", center_xyz), _points.cloud("xyz", xyz)
-    _, neighbors = _neighbors.knn(query, points, integer("k", k, 1))
-    return _points.pad(neighbors, _points.PAD_ZERO).mT.contiguous()
+    return _points.nearest(query, points, integer("k", k, 1), False, True, False)[1]
 
 
 def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:

@@ -13,13 +13,13 @@ def furthest_point_sampling(points: Tensor, nsamples: int) -> Tensor:
 
 def ball_query(new_xyz: Tensor, xyz: Tensor, radius: float, nsample: int) -> Tensor:
     """(B, M, nsample): each ball padded with its first point, or all 0 if it is empty."""
-    return _points.pad(_points.balls(new_xyz, xyz, 0.0, radius, nsample, False), _points.PAD_FIRST)
+    query, points = _points.cloud("new_xyz", new_xyz), _points.cloud("xyz", xyz)
+    return _points.balls(query, points, 0.0, radius, nsample, False)
 
 
 def three_nn(unknowns: Tensor, knows: Tensor) -> list[Tensor]:
     """Squared distances and indices, each (B, N, 3). A missing neighbour is inf at index 0."""
-    dist2, neighbors = _points.three_nearest(unknowns, knows)
-    return [dist2, _points.pad(neighbors, _points.PAD_ZERO)]
+    return list(_points.three_nearest(unknowns, knows, False))
 
 
 def gather_points(points: Tensor, idx: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.autograd import Function
 
 from torch_pcops._gather import GatherPointsFunction, GroupPointsFunction
-from torch_pcops.compat._points import IndexFunction, constant, without_gradient
+from torch_pcops.compat._points import IndexFunction, constant, three_nearest, without_gradient
 from torch_pcops.compat.pointnet2_ops import _ext
 
 
@@ -33,8 +33,7 @@ def ball_query(radius: float, nsample: int, xyz: Tensor, new_xyz: Tensor) -> Ten
 
 def three_nn(unknown: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
     """Distances, not squared, and indices into `known`, each (B, N, 3) and without a gradient."""
-    dist2, idx = _ext.three_nn(unknown, known)
-    return dist2.sqrt_(), idx
+    return three_nearest(unknown, known, True)
 
 
 def three_interpolate(features: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
