@@ -71,8 +71,8 @@ pcops_status pcops_legacy_ball_query(pcops_context* ctx, const pcops_legacy_ball
   PCOPS_TRY(count_slots(ctx, &args->pairs, args->k, &slots));
   legacy_balls work = {*args, NULL};
   PCOPS_SCRATCH(ctx, work.idx, slots);
-  const pcops_ball_query_args native = {args->pairs,  args->k,               args->min_radius,
-                                        args->radius, args->keep_coincident, work.idx};
+  const pcops_ball_query_args native = {
+      args->pairs, args->k, args->min_radius, args->radius, args->keep_coincident, work.idx};
   PCOPS_TRY(pcops_ball_query(ctx, &native));
   return slots == 0 ? PCOPS_OK : run_legacy_pad(ctx, &work, PCOPS_I32);
 }

@@ -14,7 +14,8 @@ void legacy_sample(const Tensor& xyz, int64_t threads, bool skip_origin, const T
   const Array in = call.in("xyz", xyz, kReals, {b, n, 3});
   const Array out = call.out("idx", idx, PCOPS_I32, {b, m});
   const auto limit = static_cast<int>(call.within("threads", threads, 1, 1024));
-  call.run(pcops_legacy_sample, {b, n, m, limit, skip_origin, in.dtype, in.data, out.as<int32_t>()});
+  call.run(pcops_legacy_sample,
+           {b, n, m, limit, skip_origin, in.dtype, in.data, out.as<int32_t>()});
 }
 
 pcops_cloud_pairs clouds(Call& call, const char* query_name, const Tensor& query,
@@ -44,7 +45,8 @@ void legacy_knn(const Tensor& query, const Tensor& points, double missing, bool 
   const Shape shape = {pairs.batch, transposed ? k : m, transposed ? m : k};
   const Array distances = call.out("dist2", dist, pairs.dtype, shape);
   const Array out = call.out("idx", idx, kIndices, shape);
-  call.run(pcops_legacy_knn, {pairs, k, missing, root, transposed, distances.data, out.dtype, out.data});
+  call.run(pcops_legacy_knn,
+           {pairs, k, missing, root, transposed, distances.data, out.dtype, out.data});
 }
 
 void legacy_chamfer(const Tensor& xyz1, const Tensor& xyz2, const Tensor& dist1,

@@ -81,8 +81,7 @@ static void unrank_clouds(void* state, int64_t begin, int64_t end, int worker) {
   }
 }
 
-pcops_status PCOPS_VARIANT(pcops_legacy_unrank)(pcops_context* ctx,
-                                                const legacy_sampling* a) {
+pcops_status PCOPS_VARIANT(pcops_legacy_unrank)(pcops_context* ctx, const legacy_sampling* a) {
   pcops_parallel(ctx, a->call.batch, CHUNK_POINTS / 8 / a->call.m, unrank_clouds, (void*)a);
   return PCOPS_OK;
 }

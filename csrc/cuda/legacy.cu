@@ -64,8 +64,7 @@ __device__ uint32_t best_eligible_rank(const pcops_legacy_sample_args& a, const 
 
 // One block for each cloud.
 template <typename T>
-__global__ void __launch_bounds__(kCloudThreads)
-    unrank_picks(const legacy_sampling work) {
+__global__ void __launch_bounds__(kCloudThreads) unrank_picks(const legacy_sampling work) {
   const pcops_legacy_sample_args& a = work.call;
   for (int64_t b = blockIdx.x; b < a.batch; b += gridDim.x) {
     const T* cloud = static_cast<const T*>(work.ranked) + b * a.n * 3;
@@ -140,7 +139,8 @@ __global__ void share_points(const pcops_legacy_bins_args a, const pcops_fault_f
 
 // A row of blocks for the voxels, then one for each row of the table.
 __global__ void regrid_voxels(const pcops_legacy_regrid_args a, const pcops_fault_flag fault) {
-  if (blockIdx.y > 0) return legacy_regrid_row(&a, blockIdx.y - 1, thread_index(), a.m, thread_count());
+  if (blockIdx.y > 0)
+    return legacy_regrid_row(&a, blockIdx.y - 1, thread_index(), a.m, thread_count());
   for (int64_t i = thread_index(); i < a.m; i += thread_count()) legacy_regrid_at(&a, i, fault);
 }
 
@@ -161,7 +161,8 @@ extern "C" pcops_status pcops_legacy_rank_cuda(pcops_context* ctx, const legacy_
 
 extern "C" pcops_status pcops_legacy_unrank_cuda(pcops_context* ctx, const legacy_sampling* a) {
   return with_real(ctx, a->call.dtype, [&](auto real) {
-    return launch(ctx, unrank_picks<decltype(real)>, {blocks_for(a->call.batch, 1), kCloudThreads}, *a);
+    return launch(ctx, unrank_picks<decltype(real)>, {blocks_for(a->call.batch, 1), kCloudThreads},
+                  *a);
   });
 }
 

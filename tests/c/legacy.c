@@ -46,7 +46,8 @@ static void check_regridding(pcops_context* ctx) {
   const int32_t voxels[] = {0, 0, 0, 0, 7, -1, 2, 3}, table[] = {0, 10, 0, 11, 0, 12, 0, 13};
   int64_t kept[] = {1};
   int32_t out[4], out_table[4];
-  const pcops_legacy_regrid_args args = {2, 1, {2, 3, 4}, {2, 1, 2}, voxels, table, kept, out, out_table};
+  const pcops_legacy_regrid_args args = {2,     1,    {2, 3, 4}, {2, 1, 2}, voxels,
+                                         table, kept, out,       out_table};
   CHECK(pcops_legacy_regrid(ctx, &args) == PCOPS_OK && take_fault(ctx) == 0);
   CHECK(out[0] == -2 && out[1] == 6 && out[2] == 12 && out[3] == 7);
   CHECK(out_table[0] == 10 && out_table[1] == 12 && out_table[2] == 11 && out_table[3] == 13);

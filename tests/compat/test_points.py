@@ -66,7 +66,7 @@ def test_recorded_three_nearest(backend, case):
     assert_equal(_ext.three_nn(unknown, known), [g["dist2"], g["idx"]])
     for three_nn in (pointnet2_utils.ThreeNN.apply, mmcv_ops.three_nn):
         dist, idx = three_nn(unknown, known)
-        assert_equal((dist, idx), (g["dist2"].sqrt(), g["idx"]))
+        assert_equal((dist, idx), (g["dist2"].double().sqrt().float(), g["idx"]))
         assert not dist.requires_grad
     dist2, idx = torch.empty_like(g["dist2"]), int_buffer(known, *g["idx"].shape)
     interpolate_ext.three_nn_wrapper(*idx.shape[:2], known.shape[1], unknown, known, dist2, idx)
@@ -206,7 +206,7 @@ def test_knn_in_each_layout(device):
     assert_equal(mmcv_ops.knn(120, xyz, centres), idx.mT)
     assert_equal(mmcv_ops.KNN.apply(120, xyz.mT, centres.mT, True), idx.mT)
     assert_equal(mmcv_ops.knn(4, xyz), mmcv_ops.knn(4, xyz, xyz.clone()))
-    expected = dist2.float().to(device).sqrt(), idx.long()
+    expected = dist2.sqrt().float(), idx.long()
     assert_equal(knn_cuda.KNN(120, transpose_mode=True)(xyz, centres), expected)
     assert_equal(knn_cuda.KNN(k=120)(xyz.mT.double(), centres.mT), [x.mT for x in expected])
     assert_equal(knn_cuda.knn(xyz[1].T, centres[1].T, 120), [x[1].T for x in expected])

@@ -189,6 +189,24 @@ def test_any_geometry_down_and_up(device, size, stride, spacing):
         assert_rounded(z.F, up, 81 * 81)
 
 
+@pytest.mark.parametrize("low", [-9, -8])
+@pytest.mark.parametrize("sizes", [(2, 2, 2), (3, 3, 2), (2, 4, 3)])
+@pytest.mark.parametrize("shift", [0, 1])
+def test_strided_layers_in_a_row(device, low, sizes, shift):
+    x = cloud(device, low=low, high=9)
+    for size in sizes:
+        coords, weight = x.C.cpu(), torch.randn(size**3, 3, 3, dtype=torch.float64)
+        coarse = references.downsampled(coords, (size,) * 3, (2, 2, 2), x.s)
+        feats = references.voxel_conv(
+            x.F.cpu(), coords, weight, get_kernel_offsets(size, x.s), coarse
+        )
+        x = F.conv3d(x, weight.to(device), size, stride=2)
+        assert_equal(x.C, coarse)
+        assert_rounded(x.F, feats, 192)
+        if shift:  # in place, and off the grid
+            x.C[:, 0] += shift
+
+
 def test_maps_are_shared_and_read_as_pair_lists(device):
     x, layer = cloud(device), spnn.Conv3d(3, 3).to(device, torch.float64)
     y = layer(x)

@@ -9,7 +9,8 @@ from torch_pcops._arguments import dense, integer, optional_dense, tensor
 from torch_pcops._operator import operator, raw
 from torch_pcops._sparse_conv import _checked_map
 from torch_pcops.compat._points import constant
-from torch_pcops.sparse._convolve import convolve, feats_gradient, weight_gradient
+from torch_pcops.sparse._convolve import _fill_output, _uses_tf32, weight_gradient
+from torch_pcops.sparse._map import KernelMap
 from torch_pcops.sparse._reduce import gather_rows, scatter_rows
 
 _fill_hashes = raw("legacy_hash")
@@ -134,12 +135,12 @@ def _buffer(name: str, value: Any, like: Tensor, *shape: int) -> Tensor:
             f"{name} must be contiguous, of shape {shape} and on {like.device}, got shape "
             f"{tuple(value.shape)} with strides {value.stride()} on {value.device}"
         )
-    return value.detach()
+    return value.detach() if value.requires_grad else value
 
 
 def _operands(
     in_feat: Tensor, out_feat: Tensor, kernel: Tensor, pairs: Tensor, counts: Tensor, swap: bool
-) -> tuple[Tensor, Tensor, Any]:
+) -> tuple[Tensor, Tensor, KernelMap]:
     in_feat = constant("in_feat", in_feat, "rows", "Cin")
     kernel = constant("kernel", kernel, "K", "Cin", "Cout")
     if kernel.dtype != in_feat.dtype:
@@ -149,12 +150,10 @@ def _operands(
     return in_feat, kernel, _checked_map(in_feat, kernel, pairs, counts, sizes, swap)
 
 
-def _convolved(*args: Any) -> tuple[Tensor, Tensor]:
-    """The output buffer, and the convolution in its type whatever autocast says."""
-    in_feat, kernel, kernel_map = _operands(*args)
-    out = _buffer("out_feat", args[1], in_feat, kernel_map.rows_out, kernel.shape[2])
-    with torch.autocast(in_feat.device.type, enabled=False):
-        return out, convolve(in_feat, kernel, kernel_map)
+def _convolve(out: Tensor, feats: Tensor, kernel: Tensor, pairs: KernelMap, adjoint: bool) -> None:
+    """Overwrites `out`, in its own type whatever autocast says."""
+    operands = feats.contiguous(), kernel.contiguous(), None, None, pairs.table, pairs._plan()
+    _fill_output(*operands, False, adjoint, False, _uses_tf32(feats), out)
 
 
 def convolve_into(
@@ -166,8 +165,11 @@ def convolve_into(
     transpose: bool,
 ) -> None:
     """Overwrites `out_feat` with :func:`torch_pcops.sparse_conv`."""
-    out, result = _convolved(in_feat, out_feat, kernel, neighbor_map, neighbor_offset, transpose)
-    out.copy_(result)
+    feats, kernel, pairs = _operands(
+        in_feat, out_feat, kernel, neighbor_map, neighbor_offset, transpose
+    )
+    out = _buffer("out_feat", out_feat, feats, pairs.rows_out, kernel.shape[2])
+    _convolve(out, feats, kernel, pairs, False)
 
 
 def convolve_onto(
@@ -179,7 +181,11 @@ def convolve_onto(
     transpose: bool,
 ) -> None:
     """Adds :func:`torch_pcops.sparse_conv` to `out_feat`."""
-    out, result = _convolved(in_feat, out_feat, kernel, neighbor_map, neighbor_offset, transpose)
+    feats, kernel, pairs = _operands(
+        in_feat, out_feat, kernel, neighbor_map, neighbor_offset, transpose
+    )
+    out = _buffer("out_feat", out_feat, feats, pairs.rows_out, kernel.shape[2])
+    _convolve(result := torch.empty_like(out), feats, kernel, pairs, False)
     out.add_(result)
 
 
@@ -201,6 +207,5 @@ def convolve_backward(
     _buffer("grad_out_feat", grad, feats, pairs.rows_out, kernel.shape[2])
     of_feats = _buffer("grad_in_feat", grad_in_feat, feats, *feats.shape)
     of_kernel = _buffer("grad_kernel", grad_kernel, feats, *kernel.shape)
-    results = feats_gradient(grad, kernel, pairs), weight_gradient(feats, grad, pairs, kernel.dtype)
-    of_feats.copy_(results[0])
-    of_kernel.copy_(results[1])
+    _convolve(of_feats, grad, kernel, pairs.transposed(), True)
+    of_kernel.copy_(weight_gradient(feats, grad, pairs, kernel.dtype))

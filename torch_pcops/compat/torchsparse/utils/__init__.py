@@ -5,6 +5,8 @@ from numbers import Integral
 
 from torch import Tensor
 
+from torch_pcops._arguments import integer
+
 Triple = int | Sequence[int] | Tensor
 
 
@@ -17,3 +19,8 @@ def make_ntuple(x: Triple, ndim: int) -> tuple[int, ...]:
     if isinstance(x, int | Integral):
         return (int(x),) * ndim
     raise ValueError(f"expected one integer or {ndim} of them, got {x!r}")
+
+
+def _positive(name: str, value: Triple) -> tuple[int, int, int]:
+    x, y, z = make_ntuple(value, 3)
+    return integer(name, x, 1, 2**30), integer(name, y, 1, 2**30), integer(name, z, 1, 2**30)

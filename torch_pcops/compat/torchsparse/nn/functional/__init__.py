@@ -11,7 +11,7 @@ from torch.autograd import Function
 from torch_pcops._arguments import number, tensor
 from torch_pcops.compat import _voxels
 from torch_pcops.compat._points import constant
-from torch_pcops.compat.torchsparse.nn.functional.conv import checked_coords
+from torch_pcops.compat.torchsparse._maps import checked_coords
 from torch_pcops.compat.torchsparse.nn.functional.conv import conv3d as conv3d
 from torch_pcops.compat.torchsparse.nn.functional.conv import spdownsample as spdownsample
 from torch_pcops.compat.torchsparse.nn.utils import fapply

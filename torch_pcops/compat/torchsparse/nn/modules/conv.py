@@ -6,9 +6,8 @@ import torch
 from torch import nn
 
 from torch_pcops.compat.torchsparse.nn.functional import conv3d
-from torch_pcops.compat.torchsparse.nn.utils import _positive
 from torch_pcops.compat.torchsparse.tensor import SparseTensor
-from torch_pcops.compat.torchsparse.utils import Triple
+from torch_pcops.compat.torchsparse.utils import Triple, _positive
 
 
 class Conv3d(nn.Module):

@@ -10,13 +10,9 @@ from torch import Tensor
 
 from torch_pcops._arguments import integer
 from torch_pcops.compat.torchsparse.tensor import SparseTensor
-from torch_pcops.compat.torchsparse.utils import Triple, make_ntuple
+from torch_pcops.compat.torchsparse.utils import Triple, _positive
 
 _MOST_OFFSETS = 2**20
-
-
-def _positive(name: str, value: Triple) -> tuple[int, ...]:
-    return tuple(integer(name, entry, 1, 2**30) for entry in make_ntuple(value, 3))
 
 
 def fapply(
