@@ -64,18 +64,18 @@ def _sample(name: str, buffer: bool, device: torch.device) -> _Pair:
 
 def _ball(name: str, radius: float, k: int, buffer: bool, device: torch.device) -> _Pair:
     xyz, _, centres = _cloud(device, name)
-    adapter = partial(pointnet2_utils.ball_query, radius, k, xyz, centres)
+    adapter: Call = partial(pointnet2_utils.ball_query, radius, k, xyz, centres)
     if buffer:
-        args = *xyz.shape[:2], centres.shape[1], 0.0, radius, k, centres, xyz, adapter()
+        args: tuple = *xyz.shape[:2], centres.shape[1], 0.0, radius, k, centres, xyz, adapter()
         adapter = partial(ball_query_ext.ball_query_wrapper, *args)
     return adapter, partial(ops.ball_query, centres, xyz, radius, k)
 
 
 def _three_nn(name: str, buffer: bool, device: torch.device) -> _Pair:
     xyz, _, centres = _cloud(device, name)
-    adapter = partial(pointnet2_utils.three_nn, xyz, centres)
+    adapter: Call = partial(pointnet2_utils.three_nn, xyz, centres)
     if buffer:
-        args = *xyz.shape[:2], centres.shape[1], xyz, centres, *adapter()
+        args: tuple = *xyz.shape[:2], centres.shape[1], xyz, centres, *adapter()
         adapter = partial(pointnet2_cuda.three_nn_wrapper, *args)
     return adapter, partial(ops.knn, xyz, centres, 3)
 
@@ -107,21 +107,21 @@ def _reading(kind: str, form: str, device: torch.device) -> _Pair:
     """`form` is "function", "buffer" or "backward"."""
     xyz, idx, centres = _cloud(device, "lidar" if kind == "interpolate" else "room")
     where: tuple[Tensor, ...]
-    calls: tuple[Callable, ...]
+    calls: list[Callable]
     if kind == "gather":
         shape, where = (8, 128, 40000), (idx,)
-        calls = ops.gather_points, _gather._gather_backward, pointnet2_utils.gather_operation
+        calls = [ops.gather_points, _gather._gather_backward, pointnet2_utils.gather_operation]
     elif kind == "group":
         shape = 8, 128, 2048
         where = (pointnet2_utils.ball_query(0.4, 32, centres, centres[:, :1024]),)
-        calls = ops.group_points, _gather._group_backward, pointnet2_utils.grouping_operation
+        calls = [ops.group_points, _gather._group_backward, pointnet2_utils.grouping_operation]
     else:
         shape, where = (4, 256, 4096), pointnet2_utils.three_nn(xyz, centres)[::-1]
-        calls = (
+        calls = [
             ops.interpolate_points,
             _gather._interpolate_backward,
             pointnet2_utils.three_interpolate,
-        )
+        ]
     features = torch.randn(shape, device=device)
     native = partial(calls[0], features, *where)
     if form == "function":
@@ -139,11 +139,11 @@ def _reading(kind: str, form: str, device: torch.device) -> _Pair:
 
 def _extrusion(layer: bool, device: torch.device) -> _Pair:
     size = 1536 if device.type == "cuda" else 480
-    maps = [image.to(device) for image in workloads.city(size, 640)]
-    native = partial(ops.extrude, *maps, 640)
+    labels, heights = (image.to(device) for image in workloads.city(size, 640))
+    native = partial(ops.extrude, labels, heights, 640)
     if layer:
-        return partial(extrude_tensor_ext.TensorExtruder(640), *maps), native
-    return partial(extrude_tensor_ext.forward, *maps, 640), native
+        return partial(extrude_tensor_ext.TensorExtruder(640), labels, heights), native
+    return partial(extrude_tensor_ext.forward, labels, heights, 640), native
 
 
 def _stereo(op: str, device: torch.device) -> _Pair:

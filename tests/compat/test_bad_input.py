@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import pytest
 import torch
@@ -176,6 +177,11 @@ def on_voxels(function):
     return call
 
 
+def strided_conv(feats, voxels, weight, k):
+    coarse = ref.downsampled(voxels, (k,) * 3, (2, 2, 2), (1, 1, 1))
+    return ref.voxel_conv(feats, voxels, weight, get_kernel_offsets(k), coarse)
+
+
 def pooled(reduce):
     def pool(feats, voxels):
         batch = voxels[:, -1]
@@ -329,6 +335,9 @@ CASES = {
         "nc voxels cube k",
         lambda x, at, weight, k: ref.voxel_conv(x, at, weight, get_kernel_offsets(k), at),
     ),
+    "strided_conv3d": Case(
+        on_voxels(partial(F.conv3d, stride=2)), "nc voxels cube k", strided_conv
+    ),
     "spdownsample": Case(
         F.spdownsample,
         "voxels b k",
@@ -399,7 +408,7 @@ def test_function(device, case, data):
 @given(data=st.data())
 def test_helper_operators(device, data):
     names = "_ext.furthest_point_sampling mmcv.knn mmcv.ball_query chamfer.forward sphash "
-    names += "query_forward spcount spvoxelize convert_map_forward"
+    names += "query_forward spcount spvoxelize convert_map_forward strided_conv3d"
     case = CASES[data.draw(st.sampled_from(names.split()))]
     with RawCalls() as recorder:
         before = evaluate(case, make_arguments(case, device))
