@@ -92,10 +92,17 @@ __global__ void pad_balls(const legacy_balls a, const int64_t slots) {
 }
 
 __global__ void finish_neighbors(const legacy_neighbors a, const int64_t slots) {
-  const int64_t m = a.call.pairs.query.size, k = a.call.k;
-  for (int64_t to = thread_index(); to < slots; to += thread_count()) {
-    const int64_t from = a.call.transposed ? (to / m / k * m + to % m) * k + to / m % k : to;
-    legacy_neighbor_at(&a, from, to);
+  for (int64_t at = thread_index(); at < slots; at += thread_count()) legacy_neighbor_at(&a, at, at);
+}
+
+// A thread for each query, of which there are fewer than 2^31. Each row of blocks takes `share`
+// of its neighbours.
+__global__ void transpose_neighbors(const legacy_neighbors a, const int64_t share) {
+  const int64_t m = a.call.pairs.query.size, k = a.call.k, row = thread_index();
+  if (row >= a.call.pairs.batch * m) return;
+  const int64_t column = static_cast<uint32_t>(row) % static_cast<uint32_t>(m);
+  for (int64_t j = blockIdx.y * share; j < pcops_min((blockIdx.y + 1) * share, k); j++) {
+    legacy_neighbor_at(&a, row * k + j, (row - column) * k + j * m + column);
   }
 }
 
@@ -172,8 +179,11 @@ extern "C" pcops_status pcops_legacy_pad_cuda(pcops_context* ctx, const legacy_b
 }
 
 extern "C" pcops_status pcops_legacy_finish_cuda(pcops_context* ctx, const legacy_neighbors* a) {
-  const int64_t slots = a->call.pairs.batch * a->call.pairs.query.size * a->call.k;
-  return launch(ctx, finish_neighbors, over(slots), *a, slots);
+  const int64_t rows = a->call.pairs.batch * a->call.pairs.query.size, k = a->call.k;
+  if (!a->call.transposed) return launch(ctx, finish_neighbors, over(rows * k), *a, rows * k);
+  const int64_t share = pcops_round_up(pcops_ceil_div(k, 256), 4);
+  const dim3 grid(blocks_for(rows, kThreads), blocks_for(k, share));
+  return launch(ctx, transpose_neighbors, {grid, kThreads}, *a, share);
 }
 
 extern "C" pcops_status pcops_legacy_hash_cuda(pcops_context* ctx,
