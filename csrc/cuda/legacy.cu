@@ -92,7 +92,8 @@ __global__ void pad_balls(const legacy_balls a, const int64_t slots) {
 }
 
 __global__ void finish_neighbors(const legacy_neighbors a, const int64_t slots) {
-  for (int64_t at = thread_index(); at < slots; at += thread_count()) legacy_neighbor_at(&a, at, at);
+  for (int64_t at = thread_index(); at < slots; at += thread_count())
+    legacy_neighbor_at(&a, at, at);
 }
 
 // A thread for each query, of which there are fewer than 2^31. Each row of blocks takes `share`

@@ -376,7 +376,9 @@ def assert_answers(case, results, inputs, spread=False):
         # Sums in two orders need not agree on whether a non-finite result is NaN or infinite.
         sides = [x.cpu().to(torch.complex128).real for x in (ours, expected)]
         if spread:
-            sides[1] = sides[1].masked_fill(~sides[0].isfinite() & ~sides[1].isfinite().all(0), math.nan)
+            sides[1] = sides[1].masked_fill(
+                ~sides[0].isfinite() & ~sides[1].isfinite().all(0), math.nan
+            )
         rounding = 4 * torch.finfo(ours.dtype).eps if ours.is_floating_point() else 0
         torch.testing.assert_close(
             *(x.nan_to_num(math.nan, math.nan, math.nan) for x in sides),

@@ -145,6 +145,8 @@ def _operands(
     kernel = constant("kernel", kernel, "K", "Cin", "Cout")
     if kernel.dtype != in_feat.dtype:
         raise TypeError(f"kernel must be {in_feat.dtype} like in_feat, got {kernel.dtype}")
+    if tensor("neighbor_offset", counts, "K").is_meta:
+        raise ValueError("neighbor_offset must hold values, got a meta tensor")
     rows = in_feat.shape[0], tensor("out_feat", out_feat, "rows", "Cout").shape[0]
     sizes = rows[::-1] if swap else rows
     return in_feat, kernel, _checked_map(in_feat, kernel, pairs, counts, sizes, swap)
