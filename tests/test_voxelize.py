@@ -57,6 +57,17 @@ def test_points_on_faces_fall_as_plain_division_has_it(backend, dtype):
     assert_equal(found[:, 1:].int(), cells // 3)
 
 
+def test_float64_features_are_blended_in_float64(backend):
+    x = SparseTensor(
+        torch.tensor([[0.0], [3.0]]).double(), torch.tensor([[0, 0, 0, 0], [0, 1, 0, 0]])
+    )
+    points = torch.tensor([[0.3, 0, 0]], device=backend, requires_grad=True)
+    out = devoxelize(x.to(backend), points, 1)
+    assert_rounded(out, points[:, :1].double() * 3 / (1 + 1e-8))
+    out.backward()
+    assert_rounded(points.grad[0, 0], torch.tensor(3.0))
+
+
 def test_points_that_are_not_finite_are_left_out(backend):
     points = torch.tensor([[math.nan, 0, 0], [0.5, 0.5, 0.5], [0, -math.inf, 0]], device=backend)
     x, inverse = voxelize(points, torch.tensor([[1.0], [2.0], [3.0]], device=backend), 1)

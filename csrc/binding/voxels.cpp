@@ -85,15 +85,16 @@ void voxel_cells(const Tensor& points, const MaybeTensor& batch, const Reals& sc
 }
 
 void voxel_weights(const Tensor& points, const Tensor& corners, const MaybeTensor& grad_weights,
-                   const Reals& scales, const Tensor& out) {
+                   const Reals& scales, bool wide, const Tensor& out) {
   Call call("devoxelize");
   const pcops_grid_points grid = grid_points(call, points, scales);
   Dim p{"P", grid.count};
   const Array rows = call.in("corners", corners, PCOPS_I32, {8, p});
-  const Array grads = call.in("grad_weights", grad_weights, grid.dtype, {8, p});
+  const pcops_dtype dtype = wide ? PCOPS_F64 : grid.dtype;
+  const Array grads = call.in("grad_weights", grad_weights, dtype, {8, p});
   const Array result = grad_weights ? call.out("grad_points", out, grid.dtype, {p, 3})
-                                    : call.out("weights", out, grid.dtype, {8, p});
-  call.run(pcops_voxel_weights, {grid, rows.as<int32_t>(), grads.data, result.data});
+                                    : call.out("weights", out, dtype, {8, p});
+  call.run(pcops_voxel_weights, {grid, wide, rows.as<int32_t>(), grads.data, result.data});
 }
 
 }  // namespace
@@ -106,6 +107,7 @@ PCOPS_BIND(voxel_reach,
            "Tensor(b!) table, Tensor(c!) reverse")
 PCOPS_BIND(voxel_cells, "Tensor points, Tensor? batch, float[] scales, Tensor(a!) cells")
 PCOPS_BIND(voxel_weights,
-           "Tensor points, Tensor corners, Tensor? grad_weights, float[] scales, Tensor(a!) out")
+           "Tensor points, Tensor corners, Tensor? grad_weights, float[] scales, bool wide, "
+           "Tensor(a!) out")
 
 }  // namespace pcops

@@ -7,12 +7,12 @@
 #include "common/voxel_set.h"
 #include "pcops/voxel_points.h"
 
-PCOPS_INLINE double grid_read(const pcops_grid_points* grid, const void* array, int64_t i) {
-  return grid->dtype == PCOPS_F64 ? ((const double*)array)[i] : ((const float*)array)[i];
+PCOPS_INLINE double real_at(pcops_dtype dtype, const void* array, int64_t i) {
+  return dtype == PCOPS_F64 ? ((const double*)array)[i] : ((const float*)array)[i];
 }
 
-PCOPS_INLINE void grid_write(const pcops_grid_points* grid, void* array, int64_t i, double value) {
-  if (grid->dtype == PCOPS_F64) {
+PCOPS_INLINE void set_real(pcops_dtype dtype, void* array, int64_t i, double value) {
+  if (dtype == PCOPS_F64) {
     ((double*)array)[i] = value;
   } else {
     ((float*)array)[i] = (float)value;
@@ -20,7 +20,7 @@ PCOPS_INLINE void grid_write(const pcops_grid_points* grid, void* array, int64_t
 }
 
 PCOPS_INLINE double grid_position(const pcops_grid_points* grid, int64_t p, int axis) {
-  const double x = grid_read(grid, grid->points, p * 3 + axis), size = grid->size[axis];
+  const double x = real_at(grid->dtype, grid->points, p * 3 + axis), size = grid->size[axis];
   return (grid->dtype == PCOPS_F64 ? x / size : (float)x / (float)size) / grid->stride[axis];
 }
 
@@ -30,7 +30,7 @@ PCOPS_INLINE voxel cell_of_point(const pcops_voxel_cells_args* a, int64_t p,
   bool valid = batch >= 0 && batch < PCOPS_VOXEL_LIMIT;
   voxel cell = {{(int32_t)batch, 0, 0, 0}};
   for (int axis = 0; axis < 3; axis++) {
-    if (!isfinite(grid_read(&a->grid, a->grid.points, p * 3 + axis))) return no_voxel();
+    if (!isfinite(real_at(a->grid.dtype, a->grid.points, p * 3 + axis))) return no_voxel();
     const double x = floor(grid_position(&a->grid, p, axis));
     valid = valid && x >= -(double)PCOPS_VOXEL_LIMIT && x < (double)PCOPS_VOXEL_LIMIT;
     if (valid) cell.at[axis + 1] = (int32_t)x;
@@ -61,6 +61,7 @@ PCOPS_INLINE double corner_weight(const corner_blend* blend, int k, int axis) {
 
 PCOPS_INLINE void weights_of_point(const pcops_voxel_weights_args* a, int64_t p) {
   const pcops_grid_points* grid = &a->grid;
+  const pcops_dtype dtype = a->wide ? PCOPS_F64 : grid->dtype;
   corner_blend blend = {{0, 0, 0}, 0};
   for (int axis = 0; axis < 3; axis++) {
     const double x = grid_position(grid, p, axis);
@@ -72,19 +73,20 @@ PCOPS_INLINE void weights_of_point(const pcops_voxel_weights_args* a, int64_t p)
   const double scale = 1 / sum;
   if (!a->grad_weights) {
     for (int k = 0; k < 8; k++) {
-      grid_write(grid, a->out, k * grid->count + p, corner_weight(&blend, k, -1) * scale);
+      set_real(dtype, a->out, k * grid->count + p, corner_weight(&blend, k, -1) * scale);
     }
     return;
   }
   double grads[8], mean = 0;
   for (int k = 0; k < 8; k++) {
-    grads[k] = blend.present >> k & 1 ? grid_read(grid, a->grad_weights, k * grid->count + p) : 0;
+    grads[k] = blend.present >> k & 1 ? real_at(dtype, a->grad_weights, k * grid->count + p) : 0;
     mean += grads[k] * corner_weight(&blend, k, -1) * scale;
   }
   for (int axis = 0; axis < 3; axis++) {
     double slope = 0;
     for (int k = 0; k < 8; k++) slope += (grads[k] - mean) * corner_weight(&blend, k, axis);
-    grid_write(grid, a->out, p * 3 + axis, slope * scale / (grid->size[axis] * grid->stride[axis]));
+    set_real(grid->dtype, a->out, p * 3 + axis,
+             slope * scale / (grid->size[axis] * grid->stride[axis]));
   }
 }
 

@@ -26,9 +26,10 @@ PCOPS_API pcops_status pcops_voxel_cells(pcops_context* ctx, const pcops_voxel_c
 // is negative, and divided by their sum + 1e-8. Given `grad_weights`, the points' gradient instead.
 typedef struct {
   pcops_grid_points grid;
+  bool wide;                 // weights are float64, whatever the points' type
   const int32_t* corners;    // (8, count)
-  const void* grad_weights;  // (8, count) of the points' type, or NULL
-  void* out;                 // (8, count) weights or a (count, 3) gradient, of the points' type
+  const void* grad_weights;  // (8, count), or NULL
+  void* out;                 // (8, count) weights, or the (count, 3) gradient of the points
 } pcops_voxel_weights_args;
 
 PCOPS_API pcops_status pcops_voxel_weights(pcops_context* ctx,

@@ -68,7 +68,7 @@ static void check_points(pcops_context* ctx) {
   int32_t* corners = ARRAY(int32_t, 8 * POINTS);
   memset(corners, 0, sizeof(int32_t[8 * POINTS]));
   float *weights = ARRAY(float, 8 * POINTS), *grads = ARRAY(float, 3 * POINTS);
-  pcops_voxel_weights_args args = {grid, corners, NULL, weights};
+  pcops_voxel_weights_args args = {grid, false, corners, NULL, weights};
   CHECK(pcops_voxel_weights(ctx, &args) == PCOPS_OK);
   for (int p = 1; p < POINTS; p++) {
     CHECK(cells.cells[4 * p + 3] == floorf(points[3 * p + 2] * 2));

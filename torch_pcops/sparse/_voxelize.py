@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from torch_pcops._arguments import dense, optional_dense, tensor
+from torch_pcops._arguments import coordinates, dense, optional_dense, tensor
 from torch_pcops._operator import operator, raw
 from torch_pcops.sparse._coords import POINT, link_voxels, voxel_table
 from torch_pcops.sparse._geometry import make_geometry
@@ -29,11 +29,16 @@ def _cells(points: Tensor, batch: Tensor | None, scales: Sequence[float]) -> Ten
     return cells
 
 
-@operator("trilinear_weights(Tensor points, Tensor corners, float[] scales) -> Tensor")
-def _weights(points: Tensor, corners: Tensor, scales: Sequence[float]) -> Tensor:
+@operator(
+    "trilinear_weights(Tensor points, Tensor corners, float[] scales, bool wide=False) -> Tensor"
+)
+def _weights(
+    points: Tensor, corners: Tensor, scales: Sequence[float], wide: bool = False
+) -> Tensor:
+    """(8, P), of the points' type or, if `wide`, float64."""
     points = dense("points", points, "P", "3")
-    weights = points.new_empty(8, points.shape[0])
-    _fill_weights(points, dense("corners", corners, "8", "P"), None, scales, weights)
+    weights = points.new_empty(8, points.shape[0], dtype=torch.float64 if wide else None)
+    _fill_weights(points, dense("corners", corners, "8", "P"), None, scales, wide, weights)
     return weights
 
 
@@ -45,29 +50,23 @@ def _weights_backward(
     grad_weights: Tensor, points: Tensor, corners: Tensor, scales: Sequence[float]
 ) -> Tensor:
     points, corners = dense("points", points, "P", "3"), dense("corners", corners, "8", "P")
-    grad_points = points.new_empty(points.shape)
-    _fill_weights(
-        points, corners, dense("grad_weights", grad_weights, "8", "P"), scales, grad_points
-    )
+    grad_weights = dense("grad_weights", grad_weights, "8", "P")
+    wide, grad_points = grad_weights.dtype == torch.float64, points.new_empty(points.shape)
+    _fill_weights(points, corners, grad_weights, scales, wide, grad_points)
     return grad_points
 
 
 @_weights.gradient
 class _WeightsFunction(Function):
     @staticmethod
-    def forward(ctx: Any, points: Tensor, corners: Tensor, scales: Sequence[float]) -> Tensor:
+    def forward(ctx: Any, *args: Any) -> Tensor:
+        points, corners, ctx.scales, *_ = args
         ctx.save_for_backward(points, corners)
-        ctx.scales = scales
-        return _weights(points, corners, scales)
+        return _weights(*args)
 
     @staticmethod
-    def backward(ctx: Any, grad_weights: Tensor) -> tuple[Tensor, None, None]:
-        return _weights_backward(grad_weights, *ctx.saved_tensors, ctx.scales), None, None
-
-
-def _widened(points: Any) -> Tensor:
-    half = tensor("points", points, "P", "3").dtype in (torch.float16, torch.bfloat16)
-    return points.float() if half else points
+    def backward(ctx: Any, grad_weights: Tensor) -> tuple[Tensor, None, None, None]:
+        return _weights_backward(grad_weights, *ctx.saved_tensors, ctx.scales), None, None, None
 
 
 def _scales(voxel_size: Any, stride: Sequence[float]) -> list[float]:
@@ -103,7 +102,7 @@ def voxelize(
     """
     if reduce not in ("mean", "max", "first"):
         raise ValueError(f"reduce must be 'mean', 'max' or 'first', got {reduce!r}")
-    points = _widened(points)
+    points = coordinates("points", points, "P", "3")
     if tensor("feats", feats, "P", "C").shape[0] != points.shape[0]:
         raise ValueError(
             f"feats must have {points.shape[0]} rows like points, got {feats.shape[0]}"
@@ -151,11 +150,17 @@ def devoxelize(
     if mode not in ("nearest", "trilinear"):
         raise ValueError(f"mode must be 'nearest' or 'trilinear', got {mode!r}")
     require_sparse("x", x)
-    feats, points, scales = x._checked(x.feats), _widened(points), _scales(voxel_size, x.stride)
+    feats, points, scales = (
+        x._checked(x.feats),
+        coordinates("points", points, "P", "3"),
+        _scales(voxel_size, x.stride),
+    )
     if points.device != feats.device:
         raise ValueError(f"points must be on {feats.device} like x, got {points.device}")
     cells = _cells(points.detach(), batch, scales)
     if mode == "nearest":
         return gather_rows(feats, voxel_table(x.coords, cells, POINT, False))
     corners = voxel_table(x.coords, cells, _CORNERS, False)
-    return gather_rows(feats, corners, _weights(points, corners, scales))
+    return gather_rows(
+        feats, corners, _weights(points, corners, scales, feats.dtype == torch.float64)
+    )
