@@ -9,6 +9,7 @@ from tests.cases.sparse_tensor import random_voxels
 from tests.support import assert_equal, raises_fault
 from torch_pcops.sparse import KernelMap, SparseTensor, _route, conv3d, kernel_map
 from torch_pcops.sparse._coords import POINT, count_voxels, link_counted_voxels, link_voxels
+from torch_pcops.sparse._geometry import make_geometry
 
 LIMIT = 2**30
 
@@ -18,13 +19,13 @@ def on(coords, device):
     return SparseTensor(torch.ones(len(coords), 1, device=device), coords)
 
 
-def table_by_volume(coords, queries, size, stride, span):
+def table_by_volume(coords, queries, size, stride, span, dilation=1):
     """Looks each neighbour up in a dense volume of row numbers."""
-    margin = span + 2 * size
+    margin = span + 2 * size * dilation
     volume = coords.new_full((2, *[2 * margin] * 3), -1)
     volume[(coords[:, 0], *(coords[:, 1:] + margin).T)] = torch.arange(len(coords)).int()
-    first = queries[:, 1:] * stride - (size - 1) // 2 + margin
-    offsets = itertools.product(range(size), repeat=3)
+    first = queries[:, 1:] * stride - (size - 1) // 2 * dilation + margin
+    offsets = itertools.product(range(0, size * dilation, dilation), repeat=3)
     return torch.stack([volume[(queries[:, 0], *(first + torch.tensor(j)).T)] for j in offsets])
 
 
@@ -39,6 +40,15 @@ def test_tables_and_voxel_sets_at_many_sizes(backend, set_threads, count):
     assert_equal(coarse.coords, halved)
     assert_equal(down.table, table_by_volume(coords, halved, 2, 2, 20))
     assert_equal(down.transposed().table, KernelMap(down.table, len(coords)).transposed().table)
+
+
+@pytest.mark.parametrize(("size", "dilation"), [(3, 1), (4, 1), (4, 3), (5, 2), (9, 1)])
+def test_windows_in_a_nearly_full_grid_anywhere(backend, size, dilation):
+    coords = random_voxels(9000, 5)
+    expected = table_by_volume(coords, coords, size, 1, 5, dilation)
+    for shift in (0, LIMIT - 5, 5 - LIMIT):
+        x = on(coords + torch.tensor([0, shift, -shift, shift]), backend)
+        assert_equal(kernel_map(x, size, dilation=dilation)[0].table, expected)
 
 
 @pytest.mark.parametrize(("reach", "batches"), [(2**17, 1024), (2**20, 1), (LIMIT - 4, LIMIT)])
@@ -121,15 +131,24 @@ def test_distinct_voxels_are_sorted_whatever_their_extent(backend, set_threads, 
     assert_equal(link_voxels(repeated.to(backend), POINT, False, False), expected)
 
 
-def test_four_halvings_count_their_voxels_once(backend, monkeypatch):
+def test_six_halvings_wait_for_the_gpu_twice(device, monkeypatch):
     calls = []
     monkeypatch.setattr(_route, "count_voxels", lambda *a: calls.append(a) or count_voxels(*a))
     coords = random_voxels(5000, 70)
-    x = on(coords, backend)
-    for level in range(6):
+    x = on(coords, device)
+    for _ in range(6):
         x, coords = kernel_map(x, 2, 2)[1], (coords // torch.tensor([1, 2, 2, 2])).unique(dim=0)
         assert_equal(x.coords, coords.int())
-        assert len(calls) == 1 + level // 4
+    assert len(calls) == (2 if device.type == "cuda" else 6)
+
+
+def test_levels_are_counted_together(backend):
+    coords, window = random_voxels(5000, 70), make_geometry((2, 3, 1), (2, 3, 1), 0).window
+    boxes = [torch.tensor([1, 2**level, 3**level, 1]) for level in range(1, 9)]
+    expected = [len((coords // box).unique(dim=0)) for box in boxes]
+    assert count_voxels(coords.to(backend), window, False, 8) == expected
+    with pytest.raises(ValueError, match="levels must be 1"):
+        count_voxels(coords.to(backend), window, True, 2)
 
 
 def test_counts_serve_only_their_own_layer_and_voxels(device):
@@ -188,3 +207,15 @@ def test_a_table_past_2_to_the_31_entries():
     rows, step = torch.arange(side**3, device="cuda"), 3 * (side * side + side + 1)
     assert torch.equal(table[-1], (rows + step).where((coords[:, 1:] < side - 3).all(1), -1))
     assert torch.equal(table[0], (rows - step).where((coords[:, 1:] >= 3).all(1), -1))
+
+
+@pytest.mark.cuda
+@pytest.mark.huge
+def test_a_strided_map_past_2_to_the_31_entries():
+    cells = torch.ones(1, 162, 162, 162, dtype=torch.bool, device="cuda").nonzero().int()
+    last_corners = cells.flip(0) * cells.new_tensor([1, 8, 8, 8]) + cells.new_tensor([0, 7, 7, 7])
+    down, coarse = kernel_map(on(last_corners, "cuda"), 8, 8, 0)
+    assert torch.equal(coarse.coords, cells)
+    for table in (down.table, down.transposed().table):
+        assert table.numel() > 2**31 and table[:-1].amax() == -1
+        assert torch.equal(table[-1].flip(0), torch.arange(len(cells), device="cuda"))

@@ -102,6 +102,17 @@ PCOPS_INLINE void voxel_set_prefetch(const voxel_set* set, voxel v) {
   const voxel_hash hash = voxel_set_hash(set, v);
   __builtin_prefetch(set->slots + (int64_t)hash.bucket * BUCKET_SLOTS, 1);
 }
+
+// Once its bucket has arrived, prefetches the row that a search for `v` will most likely compare.
+PCOPS_INLINE void voxel_set_prefetch_match(const voxel_set* set, voxel v) {
+  const voxel_hash hash = voxel_set_hash(set, v);
+  uint32_t row = UINT32_MAX;
+  for (int i = 0; i < BUCKET_SLOTS; i++) {
+    const uint32_t held = set->slots[(int64_t)hash.bucket * BUCKET_SLOTS + i] ^ hash.tag;
+    row = held < row ? held : row;
+  }
+  __builtin_prefetch(set->voxels + (row > set->row_mask ? 0 : (int64_t)row * 4));
+}
 #endif
 
 PCOPS_INLINE uint32_t next_bucket(const voxel_set* set, uint32_t bucket) {
@@ -120,19 +131,40 @@ PCOPS_INLINE uint32_t slot_claim(uint32_t* slot, uint32_t entry) {
 #endif
 }
 
+// The slots of a bucket that may be empty or carry `tag`, as bits. A GPU looks, as one load spares
+// it a chain of claims. A slot once taken never changes.
+PCOPS_INLINE uint32_t slots_to_try(const voxel_set* set, uint32_t bucket, uint32_t tag) {
+#ifdef __CUDA_ARCH__
+  const uint4 loaded = __ldcg((const uint4*)set->slots + bucket);
+  const uint32_t held[BUCKET_SLOTS] = {loaded.x, loaded.y, loaded.z, loaded.w};
+  uint32_t bits = 0;
+  for (int i = 0; i < BUCKET_SLOTS; i++) {
+    bits |= (uint32_t)(held[i] == EMPTY_SLOT || (held[i] ^ tag) <= set->row_mask) << i;
+  }
+  return bits;
+#else
+  (void)set, (void)bucket, (void)tag;
+  return (1U << BUCKET_SLOTS) - 1;
+#endif
+}
+
 // Adds `row`, which holds `v`, from any thread, unless an equal voxel came earlier. Returns the row
 // that the set has for `v`.
 PCOPS_INLINE int32_t voxel_set_insert(const voxel_set* set, voxel v, int64_t row) {
   const voxel_hash hash = voxel_set_hash(set, v);
-  const uint32_t entry = hash.tag | (uint32_t)row;
-  for (uint32_t tried = 0, bucket = hash.bucket;; tried++) {
-    if (tried > 0 && tried % BUCKET_SLOTS == 0) bucket = next_bucket(set, bucket);
-    const int64_t at = (int64_t)bucket * BUCKET_SLOTS + (hash.first_slot + tried) % BUCKET_SLOTS;
-    const uint32_t held = slot_claim(set->slots + at, entry), other = held ^ hash.tag;
+  uint32_t bucket = hash.bucket, open = (1U << BUCKET_SLOTS) - 1;
+  for (uint32_t tried = 0;;) {
+    uint32_t* slot =
+        set->slots + (int64_t)bucket * BUCKET_SLOTS + (hash.first_slot + tried) % BUCKET_SLOTS;
+    const uint32_t held = slot_claim(slot, hash.tag | (uint32_t)row), other = held ^ hash.tag;
     if (held == EMPTY_SLOT) return (int32_t)row;
     if (other <= set->row_mask && voxel_equal(voxel_load(set->voxels, other), v)) {
       return (int32_t)other;
     }
+    do {
+      if (++tried % BUCKET_SLOTS == 0) bucket = next_bucket(set, bucket);
+      if (tried == 1 || tried % BUCKET_SLOTS == 0) open = slots_to_try(set, bucket, hash.tag);
+    } while ((open >> (hash.first_slot + tried) % BUCKET_SLOTS & 1) == 0);
   }
 }
 

@@ -1,18 +1,16 @@
 // The steps of pcops_voxel_table.
 //
-// Most neighbours do not exist, so a filter answers first. Each brick of 4 x 4 x 4 voxels is hashed
-// to a word, in which its voxels clear their bits. A window spans few bricks, and only a cleared
-// bit leads to a search of the set.
+// The window is cut into boxes of a brick's size. For each query and box a filter names the few
+// neighbours that may exist, and only those are searched for in a set.
 #ifndef PCOPS_COMMON_VOXEL_TABLE_H
 #define PCOPS_COMMON_VOXEL_TABLE_H
 
-#include "common/voxel_set.h"
+#include "common/voxel_filter.h"
 
 typedef struct {
   pcops_voxel_table_args args;
   voxel_set coords, queries;  // `queries` has no buckets unless it must be checked
-  uint64_t* filter;
-  uint32_t filter_words;
+  voxel_filter filter;
   int volume;
   // If p reads q at offset k, q reads p at offset K - 1 - k: only the first half is searched.
   bool mirrored;
@@ -23,11 +21,11 @@ typedef struct {
 static inline table_job table_job_for(const pcops_context* ctx, const pcops_voxel_table_args* a) {
   const pcops_window* w = &a->window;
   const bool own = a->queries == a->coords && a->query_rows == a->rows;
+  const uint32_t groups = (uint32_t)(a->rows / 8 + 1);  // clears one bit in 32
   table_job job = {*a,
                    voxel_set_for(a->coords, a->rows),
                    voxel_set_for(a->queries, a->query_rows),
-                   NULL,
-                   (uint32_t)(a->rows / 2 + 1),
+                   {NULL, groups, {w->dilation[0], w->dilation[1], w->dilation[2]}},
                    w->size[0] * w->size[1] * w->size[2],
                    own,
                    0,
@@ -43,75 +41,78 @@ static inline table_job table_job_for(const pcops_context* ctx, const pcops_voxe
 
 // Places both sets and the filter in one run, in which the caller must set every bit.
 static inline pcops_status table_job_allocate(pcops_context* ctx, table_job* job, size_t* bytes) {
-  const int64_t first = voxel_set_slots(&job->coords),
-                both = first + voxel_set_slots(&job->queries);
-  const int64_t all = both + 2 * (int64_t)job->filter_words;
+  const int64_t first = voxel_set_slots(&job->coords);
+  const int64_t both = first + voxel_set_slots(&job->queries);
+  const int64_t all = both + 2 * (int64_t)job->filter.groups * GROUP_WORDS;
   PCOPS_SCRATCH(ctx, job->coords.slots, all);
   job->queries.slots = job->coords.slots + first;
-  job->filter = (uint64_t*)(job->coords.slots + both);
+  job->filter.words = (uint64_t*)(job->coords.slots + both);
   *bytes = (size_t)all * sizeof(uint32_t);
   return PCOPS_OK;
 }
 
-PCOPS_INLINE uint32_t filter_word(const table_job* job, voxel v) {
-  uint32_t h = (uint32_t)v.at[0] * 0x27d4eb2fU + ((uint32_t)v.at[1] >> 2) * 0x85ebca6bU +
-               ((uint32_t)v.at[2] >> 2) * 0xc2b2ae35U + ((uint32_t)v.at[3] >> 2) * 0x165667b1U;
-  h = (h ^ h >> 16) * 0x9e3779b1U;
-  return (uint32_t)((uint64_t)h * job->filter_words >> 32);
-}
-
-PCOPS_INLINE int filter_bit(voxel v) {
-  return (v.at[1] & 3) << 4 | (v.at[2] & 3) << 2 | (v.at[3] & 3);
-}
-
-PCOPS_INLINE void filter_add(const table_job* job, int64_t row) {
-  const voxel v = voxel_load(job->args.coords, row);
-  uint64_t* word = job->filter + filter_word(job, v);
-#ifdef __CUDA_ARCH__
-  atomicAnd((unsigned long long*)word, ~(1ULL << filter_bit(v)));
-#else
-  __atomic_fetch_and(word, ~(UINT64_C(1) << filter_bit(v)), __ATOMIC_RELAXED);
-#endif
-}
-
 // Returns false after reporting a fault.
-PCOPS_INLINE bool table_insert(const table_job* job, const voxel_set* set, int64_t row) {
-  const voxel v = voxel_load(set->voxels, row);
+PCOPS_INLINE bool table_insert(const table_job* job, const voxel_set* set, voxel v, int64_t row) {
   if (voxel_set_insert(set, v, row) == row && voxel_valid(v)) return true;
   pcops_report(job->fault, voxel_valid(v) ? PCOPS_FAULT_DUPLICATE_VOXEL : PCOPS_FAULT_COORDINATE);
   return false;
 }
 
-// What offset k adds to stride * query.
-PCOPS_INLINE voxel table_offset(const pcops_window* w, int k) {
-  const int j[3] = {k / w->size[2] / w->size[1], k / w->size[2] % w->size[1], k % w->size[2]};
-  voxel offset = {{0, 0, 0, 0}};
-  for (int i = 0; i < 3; i++) offset.at[i + 1] = w->dilation[i] * j[i] - w->padding[i];
-  return offset;
+// How many boxes hold the searched offsets, on each axis.
+PCOPS_INLINE int table_boxes(const table_job* job, int axis) {
+  const int size = job->args.window.size[axis];
+  return ((axis == 0 && job->mirrored ? size / 2 + 1 : size) + BRICK_SIDE - 1) / BRICK_SIDE;
 }
 
-// The voxel that `query` reads, wrapped around to 32 bits.
-PCOPS_INLINE voxel table_neighbor(const pcops_window* w, voxel query, voxel offset) {
-  for (int i = 1; i < 4; i++) {
-    query.at[i] =
-        (int32_t)((uint32_t)w->stride[i - 1] * (uint32_t)query.at[i] + (uint32_t)offset.at[i]);
+// A part of the window.
+typedef struct {
+  int32_t first[3], extent[3];
+} table_box;
+
+PCOPS_INLINE table_box table_box_at(const table_job* job, int x, int y, int z) {
+  const int32_t* size = job->args.window.size;
+  const int32_t ends[3] = {job->mirrored ? size[0] / 2 + 1 : size[0], size[1], size[2]};
+  table_box box = {{x * BRICK_SIDE, y * BRICK_SIDE, z * BRICK_SIDE}, {0, 0, 0}};
+  for (int i = 0; i < 3; i++) {
+    box.extent[i] = ends[i] - box.first[i] < BRICK_SIDE ? ends[i] - box.first[i] : BRICK_SIDE;
+  }
+  return box;
+}
+
+// The offset that a bit of the box stands for, or -1 unless it is one to search.
+PCOPS_INLINE int table_offset(const table_job* job, const table_box* box, int bit) {
+  const int32_t* size = job->args.window.size;
+  const int x = bit >> 4, y = bit >> 2 & 3, z = bit & 3;
+  const int k = ((box->first[0] + x) * size[1] + box->first[1] + y) * size[2] + box->first[2] + z;
+  const bool inside = x < box->extent[0] && y < box->extent[1] && z < box->extent[2];
+  return inside && k < job->searched ? k : -1;
+}
+
+// The first voxel that `query` reads in the box. One far beyond the limits is brought nearer, where
+// it is still out of reach but nothing wraps around.
+PCOPS_INLINE voxel table_corner(const table_job* job, const table_box* box, voxel query) {
+  const pcops_window* w = &job->args.window;
+  const int64_t beyond = PCOPS_VOXEL_LIMIT + BRICK_SIDE * PCOPS_MAX_WINDOW_STEP;
+  for (int i = 0; i < 3; i++) {
+    const int64_t x =
+        (int64_t)w->stride[i] * query.at[i + 1] + (w->dilation[i] * box->first[i] - w->padding[i]);
+    query.at[i + 1] = (int32_t)pcops_clamp(x, -beyond, beyond);
   }
   return query;
 }
 
-// Enters what row `q` of the queries reads at offset k, over the -1 that the table holds.
-PCOPS_INLINE void table_search(const table_job* job, int k, voxel offset, int64_t q, voxel query) {
-  const pcops_window* w = &job->args.window;
-  const voxel v = table_neighbor(w, query, offset);
-  bool wrapped = false;
-  for (int i = 1; i < 4; i++) {
-    wrapped |= (int64_t)w->stride[i - 1] * query.at[i] + offset.at[i] != v.at[i];
-  }
-  const int32_t row = voxel_set_find(&job->coords, v);
-  if (row < 0 || wrapped) return;
-  const int64_t n = job->args.query_rows;
-  job->args.table[k * n + q] = row;
-  if (job->mirrored) job->args.table[(job->volume - 1 - k) * n + row] = (int32_t)q;
+PCOPS_INLINE voxel table_neighbor(const table_job* job, voxel corner, int bit) {
+  const int32_t* dilation = job->args.window.dilation;
+  corner.at[1] += dilation[0] * (bit >> 4);
+  corner.at[2] += dilation[1] * (bit >> 2 & 3);
+  corner.at[3] += dilation[2] * (bit & 3);
+  return corner;
+}
+
+// Notes that query `q` reads `row` at offset k in the other half, over the -1 that it holds.
+PCOPS_INLINE void table_mirror(const table_job* job, int k, int64_t q, int32_t row) {
+  if (!job->mirrored || row < 0) return;
+  job->args.table[(job->volume - 1 - k) * job->args.query_rows + row] = (int32_t)q;
 }
 
 #endif

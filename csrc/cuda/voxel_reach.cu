@@ -69,17 +69,14 @@ __global__ void __launch_bounds__(kSortThreads, 1)
                 int64_t volume, int* listed) {
   const auto grid = cooperative_groups::this_grid();
   const int64_t first = dealt_thread_index(), step = thread_count();
-  STAMP(0);
   if (first == 0) *listed = 0;
   for (int64_t row = first; row < a.from.rows; row += step) reach_expand_levels(&job, 1, row);
   clear(job.set.slots, voxel_set_slots(&job.set));
   clear(a.table, volume * a.count);
   clear(a.reverse, volume * a.from.rows);
   grid.sync();
-  STAMP(1);
   list_leaders(job, sort, listed);
   grid.sync();
-  STAMP(2);
   if (*listed != a.count) {
     if (first == 0) pcops_report(job.fault, PCOPS_FAULT_INDEX);
     return clear(a.voxels, 4 * a.count);
@@ -89,11 +86,9 @@ __global__ void __launch_bounds__(kSortThreads, 1)
     job.ranks[leader] = rank;
   });
   grid.sync();
-  STAMP(7);
   for (int64_t candidate = first; candidate < job.count; candidate += step) {
     reach_link(&job, &a, candidate);
   }
-  STAMP(8);
 }
 
 }  // namespace
@@ -120,18 +115,8 @@ extern "C" pcops_status pcops_voxel_reach_cuda(pcops_context* ctx,
   const int64_t volume = pcops_voxel_fanout(&a->from.window, true);
   const auto blocks = static_cast<unsigned>(
       pcops_min(pcops_ceil_div(volume * a->from.rows, 1024), device_info(ctx).multiprocessors));
-  PCOPS_TRY(launch(ctx, link_voxels, {blocks, kSortThreads, 0, 1, true}, *a, job, sort, volume,
-                   spare + sort.words()));
-  if (knob("STAMPS", 0)) {
-    long long t[12];
-    cudaDeviceSynchronize();
-    cudaMemcpyFromSymbol(t, stamps, sizeof t);
-    printf("stamps %ld -> %ld:", a->from.rows, a->count);
-    for (int i = 0; i < 8; i++) printf(" %.1f", (t[i + 1] - t[i]) / 1755.0);
-    printf("\n");
-    fflush(stdout);
-  }
-  return PCOPS_OK;
+  return launch(ctx, link_voxels, {blocks, kSortThreads, 0, 1, true}, *a, job, sort, volume,
+                spare + sort.words());
 }
 
 }  // namespace pcops

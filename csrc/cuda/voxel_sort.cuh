@@ -8,17 +8,8 @@
 
 #include <cmath>
 
-#include <cstdio>
-#include <cstdlib>
 #include "common/voxel_set.h"
 #include "cuda/runtime.cuh"
-static int knob(const char* name, int fallback) {
-  const char* text = getenv(name);
-  return text ? atoi(text) : fallback;
-}
-static __device__ long long stamps[12];
-#define STAMP(i) \
-  if (thread_index() == 0) stamps[i] = clock64()
 
 namespace pcops {
 
@@ -63,7 +54,7 @@ struct VoxelSort {
 
   explicit VoxelSort(int64_t count)
       : count(static_cast<int>(count)),
-        spacing(static_cast<int>(std::cbrt(count) * knob("SPACE", 100) / 100) + 1),
+        spacing(static_cast<int>(std::cbrt(count)) + 1),
         samples(this->count / spacing) {}
 
   int64_t words() const { return 13 * int64_t{count} + 5 * int64_t{samples} + 2; }
@@ -161,13 +152,10 @@ struct VoxelSort {
     for (int64_t i = first; i < samples + 2; i += step) starts[i] = 0;
     sort_samples();
     grid.sync();
-    STAMP(3);
     for (int64_t i = first; i < count; i += step) choose_bucket(i);
     grid.sync();
-    STAMP(4);
     if (blockIdx.x == 0) find_starts();
     grid.sync();
-    STAMP(5);
     for (int64_t i = first; i < count; i += step) {
       const int2 place = places[i];
       const int at = starts[place.x] + place.y;
@@ -175,7 +163,6 @@ struct VoxelSort {
       origins[at] = make_int2(place.x, labels[i]);
     }
     grid.sync();
-    STAMP(6);
     for (int64_t at = first; at < count; at += step) {
       const VoxelKey key = grouped[at];
       const int2 origin = origins[at];

@@ -23,7 +23,7 @@ from torch_pcops.sparse._tensor import SparseTensor, require_sparse
 
 _UNIT = (1, 1, 1)
 # A layer that tiles the grid is mostly the first of several. Counting their voxels together spares
-# all but one of them a synchronisation.
+# all but one of them a wait for the GPU.
 _LEVELS_COUNTED = 4
 
 
@@ -80,7 +80,7 @@ def _to_new_voxels(source: Level, geometry: Geometry) -> Route:
         check_voxels(coords)
     counts: Sequence[int] = ()
     if is_eager(coords):
-        levels = _LEVELS_COUNTED if geometry.tiles else 1
+        levels = _LEVELS_COUNTED if coords.is_cuda and geometry.tiles else 1
         counts = source.counts(geometry.key) or count_voxels(coords, window, transposed, levels)
         voxels, table, reverse = link_counted_voxels(coords, window, transposed, True, counts[0])
     else:
