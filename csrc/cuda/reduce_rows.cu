@@ -29,31 +29,29 @@ struct Sorted {
 };
 
 template <typename T, int N>
-struct alignas(N > 1 ? 16 : sizeof(Real<T>)) Total {
-  using Winners = Pack<int32_t, N>;
+__device__ Pack<T, N> pack_at(const void* data, int64_t at) {
+  return *reinterpret_cast<const Pack<T, N>*>(static_cast<const T*>(data) + at);
+}
 
-  Real<T> values[N];
-  int32_t winners[N];
-
-  __device__ void clear() {
+template <typename T, typename From, int N>
+__device__ void store_pack(void* data, int64_t at, const From (&values)[N]) {
+  Pack<T, N> pack;
 #pragma unroll
-    for (int j = 0; j < N; j++) values[j] = 0, winners[j] = -1;
-  }
+  for (int j = 0; j < N; j++) pack.at[j] = static_cast<T>(values[j]);
+  *reinterpret_cast<Pack<T, N>*>(static_cast<T*>(data) + at) = pack;
+}
 
-  __device__ void compete(int j, Real<T> value, int32_t entry) {
-    if (winners[j] < 0 || (!(value <= values[j]) && !isnan(values[j]))) {
-      values[j] = value;
-      winners[j] = entry;
-    }
-  }
+// The sum of some terms, for N channels.
+template <typename Element, int kWidth>
+struct alignas(kWidth > 1 ? 16 : sizeof(Real<Element>)) Sum {
+  using T = Element;
+  static constexpr int N = kWidth;
+
+  Real<T> values[N] = {};
 
   __device__ void add(const Args& a, row_term term, const Pack<T, N>& pack, int64_t channel) {
-    if (a.mode == PCOPS_ROWS_MAX) {
-#pragma unroll
-      for (int j = 0; j < N; j++) compete(j, pack.at[j], term.entry);
-    } else if (a.mode >= PCOPS_ROWS_MAX_BACKWARD) {
-      const auto won =
-          *reinterpret_cast<const Winners*>(a.record + term.source * a.channels + channel);
+    if (a.mode >= PCOPS_ROWS_MAX_BACKWARD) {
+      const auto won = pack_at<int32_t, N>(a.record, term.source * a.channels + channel);
 #pragma unroll
       for (int j = 0; j < N; j++) {
         if (won.at[j] == term.entry) values[j] += static_cast<Real<T>>(pack.at[j]);
@@ -66,64 +64,73 @@ struct alignas(N > 1 ? 16 : sizeof(Real<T>)) Total {
     }
   }
 
-  // Returns how many of the terms exist.
-  __device__ int take(const Args& a, const row_term (&terms)[kInFlight], int64_t channel) {
-    const T* in = static_cast<const T*>(a.in) + channel;
-    Pack<T, N> packs[kInFlight];
+  __device__ void merge(const Sum later) {
 #pragma unroll
-    for (int u = 0; u < kInFlight; u++) {
-      if (terms[u].source < 0) continue;
-      packs[u] = *reinterpret_cast<const Pack<T, N>*>(in + terms[u].source * a.channels);
-    }
-    int count = 0;
-#pragma unroll
-    for (int u = 0; u < kInFlight; u++) {
-      if (terms[u].source >= 0) add(a, terms[u], packs[u], channel), count++;
-    }
-    return count;
+    for (int j = 0; j < N; j++) values[j] += later.values[j];
   }
 
-  __device__ void take_sorted(const Args& a, const int32_t* entries, int count, int64_t channel) {
-#pragma unroll 1
-    for (int first = 0; first < count; first += kInFlight) {
-      int32_t loaded[kInFlight];
+  __device__ void store(const Args& a, int64_t row, int64_t channel, int32_t terms) {
+    if (a.mode == PCOPS_ROWS_MEAN) {
+      if (channel == 0) a.record[row] = terms;
 #pragma unroll
-      for (int u = 0; u < kInFlight; u++) loaded[u] = entries[min(first + u, count - 1)];
-      row_term terms[kInFlight];
-#pragma unroll
-      for (int u = 0; u < kInFlight; u++) {
-        terms[u] = first + u < count ? scattered_term(&a, loaded[u]) : row_term{-1, 0};
-      }
-      take(a, terms, channel);
+      for (int j = 0; j < N && terms > 1; j++) values[j] /= terms;
     }
-  }
-
-  __device__ void merge(const Args& a, const Total& later) {
-#pragma unroll
-    for (int j = 0; j < N; j++) {
-      if (a.mode == PCOPS_ROWS_MAX) {
-        compete(j, later.values[j], later.winners[j]);
-      } else {
-        values[j] += later.values[j];
-      }
-    }
-  }
-
-  __device__ void store(const Args& a, int64_t row, int64_t channel, int32_t terms) const {
-    const int64_t at = row * a.channels + channel;
-    const bool divide = a.mode == PCOPS_ROWS_MEAN && terms > 1;
-    Pack<T, N> pack;
-    Winners won;
-#pragma unroll
-    for (int j = 0; j < N; j++) {
-      pack.at[j] = static_cast<T>(divide ? values[j] / terms : values[j]);
-      won.at[j] = winners[j];
-    }
-    *reinterpret_cast<Pack<T, N>*>(static_cast<T*>(a.out) + at) = pack;
-    if (a.mode == PCOPS_ROWS_MAX) *reinterpret_cast<Winners*>(a.record + at) = won;
-    if (a.mode == PCOPS_ROWS_MEAN && channel == 0) a.record[row] = terms;
+    store_pack<T>(a.out, row * a.channels + channel, values);
   }
 };
+
+// The largest of some terms, and its entry.
+template <typename Element, int kWidth>
+struct alignas(kWidth > 1 ? 16 : sizeof(Real<Element>)) Largest {
+  using T = Element;
+  static constexpr int N = kWidth;
+
+  Real<T> values[N] = {};
+  int32_t winners[N];
+
+  __device__ Largest() {
+#pragma unroll
+    for (int j = 0; j < N; j++) winners[j] = -1;
+  }
+
+  __device__ void compete(int j, Real<T> value, int32_t entry) {
+    const bool wins = (winners[j] < 0) | (!(value <= values[j]) & !isnan(values[j]));
+    values[j] = wins ? value : values[j];
+    winners[j] = wins ? entry : winners[j];
+  }
+
+  __device__ void add(const Args&, row_term term, const Pack<T, N>& pack, int64_t) {
+#pragma unroll
+    for (int j = 0; j < N; j++) compete(j, pack.at[j], term.entry);
+  }
+
+  __device__ void merge(const Largest later) {
+#pragma unroll
+    for (int j = 0; j < N; j++) compete(j, later.values[j], later.winners[j]);
+  }
+
+  __device__ void store(const Args& a, int64_t row, int64_t channel, int32_t) {
+    store_pack<T>(a.out, row * a.channels + channel, values);
+    store_pack<int32_t>(a.record, row * a.channels + channel, winners);
+  }
+};
+
+// Adds those of the terms that exist.
+template <typename Total>
+__device__ void take(Total& total, const Args& a, const row_term (&terms)[kInFlight],
+                     int64_t channel) {
+  using T = typename Total::T;
+  Pack<T, Total::N> packs[kInFlight];
+#pragma unroll
+  for (int u = 0; u < kInFlight; u++) {
+    if (terms[u].source < 0) continue;
+    packs[u] = pack_at<T, Total::N>(a.in, terms[u].source * a.channels + channel);
+  }
+#pragma unroll
+  for (int u = 0; u < kInFlight; u++) {
+    if (terms[u].source >= 0) total.add(a, terms[u], packs[u], channel);
+  }
+}
 
 // A block is (packs, items), and a grid's y covers the packs of very wide rows.
 Shape shape_for(int64_t items, int64_t packs, int threads) {
@@ -143,27 +150,44 @@ __device__ void each_pack(int64_t items, int64_t packs, Visit visit) {
   }
 }
 
-template <typename T, int N>
+// A bit for each of `count` entries, `stride` apart, that is not -1.
+template <typename Index>
+__device__ uint32_t present(const Index* entry, int64_t stride, int count) {
+  uint32_t bits = 0;
+#pragma unroll 8
+  for (int k = 0; k < count; k++) bits |= uint32_t{entry[k * stride] != -1} << k;
+  return bits;
+}
+
+// Most of a kernel map is empty, so a thread first finds the entries that are not.
+template <typename Total>
 __global__ void __launch_bounds__(kThreads) gather(const Args a, pcops_fault_flag fault) {
-  each_pack(a.rows_out, a.channels / N, [&](int64_t row, int64_t pack) {
-    Total<T, N> total;
-    total.clear();
+  each_pack(a.rows_out, a.channels / Total::N, [&](int64_t row, int64_t pack) {
+    Total total;
     int32_t count = 0;
-#pragma unroll 1
-    for (int64_t first = 0; first < a.depth; first += kInFlight) {
-      int64_t indices[kInFlight];
+    for (int64_t first = 0; first < a.depth; first += 32) {
+      const int64_t at = first * a.rows_out + row;
+      const int depth = static_cast<int>(pcops_min(a.depth - first, 32));
+      uint32_t left =
+          a.table.dtype == PCOPS_I64
+              ? present(static_cast<const int64_t*>(a.table.data) + at, a.rows_out, depth)
+              : present(static_cast<const int32_t*>(a.table.data) + at, a.rows_out, depth);
+      while (left != 0) {
+        row_term terms[kInFlight];
 #pragma unroll
-      for (int u = 0; u < kInFlight; u++) {
-        indices[u] =
-            first + u < a.depth ? pcops_index_at(a.table, (first + u) * a.rows_out + row) : -1;
+        for (int u = 0; u < kInFlight; u++) {
+          terms[u] = {-1, 0};
+          if (left == 0) continue;
+          const int k = __ffs(left) - 1;
+          left &= left - 1;
+          terms[u] = gathered_term(&a, first + k, row, pcops_index_at(a.table, at + k * a.rows_out),
+                                   fault);
+          count += terms[u].source >= 0;
+        }
+        take(total, a, terms, pack * Total::N);
       }
-      row_term terms[kInFlight];
-#pragma unroll
-      for (int u = 0; u < kInFlight; u++)
-        terms[u] = gathered_term(&a, first + u, row, indices[u], fault);
-      count += total.take(a, terms, pack * N);
     }
-    total.store(a, row, pack * N, count);
+    total.store(a, row, pack * Total::N, count);
   });
 }
 
@@ -193,11 +217,27 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
+template <typename Total>
+__device__ void take_entries(Total& total, const Args& a, const int32_t* entries, int count,
+                             int64_t channel) {
+#pragma unroll 1
+  for (int first = 0; first < count; first += kInFlight) {
+    int32_t loaded[kInFlight];
+#pragma unroll
+    for (int u = 0; u < kInFlight; u++) loaded[u] = entries[min(first + u, count - 1)];
+    row_term terms[kInFlight];
+#pragma unroll
+    for (int u = 0; u < kInFlight; u++) {
+      terms[u] = first + u < count ? scattered_term(&a, loaded[u]) : row_term{-1, 0};
+    }
+    take(total, a, terms, channel);
+  }
+}
+
 // Reduces the sorted entries [begin, end) of one row, using the runs of the lowest `levels` levels.
-template <typename T, int N>
-__device__ void take_range(Total<T, N>& total, const Args& a, const Sorted& sorted,
-                           const Total<T, N>* ahead, int levels, int32_t begin, int32_t end,
-                           int64_t pack) {
+template <typename Total>
+__device__ void take_range(Total& total, const Args& a, const Sorted& sorted, const Total* ahead,
+                           int levels, int32_t begin, int32_t end, int64_t pack) {
   for (int32_t t = begin; t < end;) {
     // The longest run that starts here, and the place where a longer one could.
     int64_t run = -1;
@@ -211,40 +251,38 @@ __device__ void take_range(Total<T, N>& total, const Args& a, const Sorted& sort
     }
     const int count = min(end - t, (1 << next) - (t & ((1 << next) - 1))) >> shift;
     if (run < 0) {
-      total.take_sorted(a, sorted.entries + t, count, pack * N);
+      take_entries(total, a, sorted.entries + t, count, pack * Total::N);
     } else {
-#pragma unroll 2
-      for (int i = 0; i < count; i++) total.merge(a, ahead[(run + i) * (a.channels / N) + pack]);
+#pragma unroll 4
+      for (int i = 0; i < count; i++)
+        total.merge(ahead[(run + i) * (a.channels / Total::N) + pack]);
     }
     t += count << shift;
   }
 }
 
-template <typename T, int N>
+template <typename Total>
 __global__ void __launch_bounds__(kThreads)
-    reduce_runs(const Args a, const Sorted sorted, int level, const Total<T, N>* ahead,
-                Total<T, N>* found) {
-  const int64_t packs = a.channels / N, length = run_length(level);
+    reduce_runs(const Args a, const Sorted sorted, int level, const Total* ahead, Total* found) {
+  const int64_t packs = a.channels / Total::N, length = run_length(level);
   each_pack(a.depth * a.rows_in >> run_shift(level), packs, [&](int64_t run, int64_t pack) {
     const int64_t first = run * length;
     const uint32_t row = sorted.rows[first];
     if (row == a.rows_out || row != sorted.rows[first + length - 1]) return;
-    Total<T, N> total;
-    total.clear();
+    Total total;
     take_range(total, a, sorted, ahead, level, first, first + length, pack);
     found[run * packs + pack] = total;
   });
 }
 
-template <typename T, int N>
+template <typename Total>
 __global__ void __launch_bounds__(kThreads)
-    reduce_sorted(const Args a, const Sorted sorted, const Total<T, N>* ahead) {
-  each_pack(a.rows_out, a.channels / N, [&](int64_t row, int64_t pack) {
+    reduce_sorted(const Args a, const Sorted sorted, const Total* ahead) {
+  each_pack(a.rows_out, a.channels / Total::N, [&](int64_t row, int64_t pack) {
     const int32_t begin = sorted.starts[row], end = sorted.starts[row + 1];
-    Total<T, N> total;
-    total.clear();
+    Total total;
     take_range(total, a, sorted, ahead, kLevels, begin, end, pack);
-    total.store(a, row, pack * N, end - begin);
+    total.store(a, row, pack * Total::N, end - begin);
   });
 }
 
@@ -269,20 +307,20 @@ pcops_status sort_entries(pcops_context* ctx, const Args& a, Sorted* sorted) {
                 count, a.rows_out, starts);
 }
 
-template <typename T, int N>
+template <typename Total>
 pcops_status launch_reduce(pcops_context* ctx, const Args& a, const Sorted& sorted) {
-  const int64_t packs = a.channels / N;
+  const int64_t packs = a.channels / Total::N;
   const Shape shape = shape_for(a.rows_out, packs, kThreads);
-  if (!a.scatter) return launch(ctx, gather<T, N>, shape, a, ctx->fault);
-  Total<T, N>* ahead = nullptr;
+  if (!a.scatter) return launch(ctx, gather<Total>, shape, a, ctx->fault);
+  Total* ahead = nullptr;
   if (sorted.first_run[kLevels] > 0) PCOPS_SCRATCH(ctx, ahead, sorted.first_run[kLevels] * packs);
   for (int level = 0; level < kLevels; level++) {
     const int64_t first = sorted.first_run[level], runs = sorted.first_run[level + 1] - first;
     if (runs == 0) break;
-    PCOPS_TRY(launch(ctx, reduce_runs<T, N>, shape_for(runs, packs, 64), a, sorted, level, ahead,
+    PCOPS_TRY(launch(ctx, reduce_runs<Total>, shape_for(runs, packs, 64), a, sorted, level, ahead,
                      ahead + first * packs));
   }
-  return launch(ctx, reduce_sorted<T, N>, shape, a, sorted, ahead);
+  return launch(ctx, reduce_sorted<Total>, shape, a, sorted, ahead);
 }
 
 }  // namespace
@@ -295,7 +333,11 @@ extern "C" pcops_status pcops_reduce_rows_cuda(pcops_context* ctx, const Args* a
     constexpr int kPack = 16 / sizeof(T);
     const bool packed = a->channels % kPack == 0 && aligned(a->in, 16) && aligned(a->out, 16) &&
                         aligned(a->record, kPack * sizeof(int32_t));
-    return packed ? launch_reduce<T, kPack>(ctx, *a, sorted) : launch_reduce<T, 1>(ctx, *a, sorted);
+    const auto reduce =
+        a->mode == PCOPS_ROWS_MAX
+            ? (packed ? launch_reduce<Largest<T, kPack>> : launch_reduce<Largest<T, 1>>)
+            : (packed ? launch_reduce<Sum<T, kPack>> : launch_reduce<Sum<T, 1>>);
+    return reduce(ctx, *a, sorted);
   });
 }
 

@@ -58,7 +58,9 @@ class SparseBatchNorm(Module):
         norm, feats, added, relu = self.norm, x._checked(x.feats), None, relu or self.relu
         if residual is not None:
             require_same_voxels("residual", x, residual)
-            added = residual.feats.to(feats.dtype)
+            added = residual.feats
+            if added.dtype is not feats.dtype:
+                added = added.to(feats.dtype)
         if type(norm) is not BatchNorm1d or is_watched(norm):
             feats = norm(feats) if added is None else norm(feats) + added
             return x._on(x._level, feats.relu() if relu else feats)
