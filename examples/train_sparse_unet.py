@@ -137,6 +137,8 @@ def main() -> None:
     device = torch.device("cpu")
     if torch.cuda.is_available() and not args.cpu:
         device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+        if device.index >= torch.cuda.device_count():
+            parser.error("there are more processes than GPUs: start fewer, or pass --cpu")
         torch.cuda.set_device(device)
     if dist.is_torchelastic_launched():
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")

@@ -56,7 +56,7 @@ def test_recorded_torchsparse_layers(name, source):
     assert_holds(out, coords, case["out"], lambda voxel: (voxel >= low).all())
 
 
-@pytest.mark.parametrize(
+each_spconv_layer = pytest.mark.parametrize(
     ("kind", "window"),
     [
         ("SubMConv3d", {"kernel_size": 3}),
@@ -69,6 +69,28 @@ def test_recorded_torchsparse_layers(name, source):
     ],
     ids=str,
 )
+
+
+@each_spconv_layer
+def test_spconv_layers_by_their_dense_rule(kind, window):
+    size, dilation = (
+        torch.tensor(window.get(key, 1)).expand(3) for key in ("kernel_size", "dilation")
+    )
+    x, weight = cloud(), torch.randn(5, *size, 3)
+    options = {key: value for key, value in window.items() if key != "kernel_size"}
+    kernel = weight.movedim(-1, 1)
+    if kind == "SubMConv3d":
+        options["padding"] = (dilation * (size // 2)).tolist()
+        if size.prod() == 1:  # spconv reads this one's memory as (Cin, Cout)
+            kernel = weight.view(3, 5).T[:, :, None, None, None]
+    expected = torch.nn.functional.conv3d(x.dense(9), kernel, **options)
+    out, shape = layer_from(weight, "spconv", **window)(x), expected.shape[2:]
+    if kind == "SubMConv3d":
+        expected = expected * (x.dense(9)[:, :1] != 0)
+    torch.testing.assert_close(out.dense(shape), expected, rtol=1e-4, atol=1e-5)
+
+
+@each_spconv_layer
 def test_spconv_layers(set_threads, kind, window):
     spconv = pytest.importorskip("spconv.pytorch")
     set_threads(1)
