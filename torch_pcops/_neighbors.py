@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.autograd import Function
 
 from torch_pcops._arguments import dense, integer, optional_dense
+from torch_pcops._gather import group_points
 from torch_pcops._operator import operator, raw
 
 _fill_balls = raw("ball_query")
@@ -130,7 +131,7 @@ def distance_gradients(
 
 def _offsets(query: Tensor, points: Tensor, idx: Tensor) -> Tensor:
     """``query - points[idx]`` as (B, D, M, k), and 0 where there is no neighbour."""
-    offsets = _cloud("query", query, "M").mT[..., None] - torch.nn.functional.pad(points, (0, 0, 0, 1))[torch.arange(len(idx))[:, None, None], idx].permute(0, 3, 1, 2)
+    offsets = _cloud("query", query, "M").mT[..., None] - group_points(points.mT, idx)
     return offsets.masked_fill(idx[:, None] < 0, 0)
 
 

@@ -4,6 +4,13 @@
 
 #include "common/base.h"
 
+// Unrolled, a C loop over cells vectorises.
+#ifdef __CUDACC__
+#define PCOPS_HILBERT_UNROLL
+#else
+#define PCOPS_HILBERT_UNROLL _Pragma("GCC unroll 16")
+#endif
+
 // Reflects `x` below `bit` if `axis` has that bit, and otherwise swaps the two below it.
 PCOPS_INLINE void pcops_hilbert_turn(uint32_t* x, uint32_t* axis, int bit) {
   const uint32_t below = (1U << bit) - 1, set = 0U - (*axis >> bit & 1);
@@ -15,6 +22,7 @@ PCOPS_INLINE void pcops_hilbert_turn(uint32_t* x, uint32_t* axis, int bit) {
 // Turns a cell of a grid of side 2^bits into the three interleaved digits of its place on the
 // curve, `x` highest (J. Skilling, "Programming the Hilbert curve", 2004).
 PCOPS_INLINE void pcops_hilbert_digits(uint32_t* x, uint32_t* y, uint32_t* z, int bits) {
+  PCOPS_HILBERT_UNROLL
   for (int bit = bits - 1; bit > 0; bit--) {
     *x ^= ((1U << bit) - 1) & (0U - (*x >> bit & 1));
     pcops_hilbert_turn(x, y, bit);
@@ -23,7 +31,7 @@ PCOPS_INLINE void pcops_hilbert_digits(uint32_t* x, uint32_t* y, uint32_t* z, in
   *y ^= *x;
   *z ^= *y;
   uint32_t parity = *z >> 1;
-  for (int shift = 1; shift < bits; shift *= 2) parity ^= parity >> shift;
+  for (int shift = 1; shift < 32; shift *= 2) parity ^= parity >> shift;
   *x ^= parity;
   *y ^= parity;
   *z ^= parity;

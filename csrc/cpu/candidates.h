@@ -58,9 +58,17 @@ PCOPS_INLINE void put(candidate_list list, int64_t i, candidate c) {
   list.index[i] = c.index;
 }
 
-PCOPS_INLINE void offer(candidates* best, candidate c) {
-  put(best->list, best->count, c);
-  best->count += precedes(c, best->bound);
+// Appends the pairs that the bits of `chosen` pick out of `keys`, and of `indices` or else the
+// indices from `start` on.
+PCOPS_INLINE void offer(candidates* best, unsigned chosen, const real* keys, const int32_t* indices,
+                        int64_t start) {
+  const candidate_list list = best->list;
+  int64_t count = best->count;
+  for (; chosen; chosen &= chosen - 1) {
+    const int i = __builtin_ctz(chosen);
+    put(list, count++, (candidate){keys[i], indices ? indices[i] : (lane_int)(start + i)});
+  }
+  best->count = count;
 }
 
 // Counts what precedes each pair: quadratic, but vectorised and free of branches.

@@ -49,10 +49,7 @@ static void scan_tile(const real* tile, int64_t start, int64_t dim, const real* 
     for (int i = 0; i < TILE; i += LANES) {
       near |= vbits(vle(vload(distances[q] + i), vsplat(best[q].bound.key))) << i;
     }
-    for (; near; near &= near - 1) {
-      const int i = __builtin_ctz(near);
-      offer(best + q, (candidate){distances[q][i], (lane_int)(start + i)});
-    }
+    offer(best + q, near, distances[q], NULL, start);
     prune(best + q);
   }
 }

@@ -51,21 +51,40 @@ PCOPS_INLINE vreal measure_points(const leaf* points, int i, point q) {
                 q.z - vload(points->at[2] + i));
 }
 
+// The least of `count` values, passing over NaN, and the places that hold it.
+PCOPS_INLINE unsigned find_least(const real* values, int count, real* least) {
+  vreal low = vsplat(INFINITY);
+  for (int i = 0; i < count; i += LANES) low = vmin(vload(values + i), low);
+  *least = vlowest(low);
+  unsigned places = 0;
+  for (int i = 0; i < count; i += LANES)
+    places |= vbits(veq(vload(values + i), vsplat(*least))) << i;
+  return places;
+}
+
 PCOPS_INLINE void scan_nearest(search* s, const leaf* points) {
+  candidates* best = &s->best;
   real distances[LEAF_POINTS];
   unsigned near = 0;
   for (int i = 0; i < LEAF_POINTS; i += LANES) {
     const vreal d = measure_points(points, i, s->query);
     vstore(distances + i, d);
-    near |= vbits(vle(d, vsplat(s->best.bound.key))) << i;
+    near |= vbits(vle(d, vsplat(best->bound.key))) << i;
   }
-  candidates best = s->best;
-  for (; near; near &= near - 1) {
-    const int i = __builtin_ctz(near);
-    offer(&best, (candidate){distances[i], points->index[i]});
+  if (!near) return;
+  if (best->k > 1) {
+    offer(best, near, distances, points->index, 0);
+    prune(best);
+    return;
   }
-  s->best.count = best.count;
-  prune(&s->best);
+  // A single neighbour is its own bound.
+  real least = 0;
+  for (near = find_least(distances, LEAF_POINTS, &least); near; near &= near - 1) {
+    const candidate c = {least, points->index[__builtin_ctz(near)]};
+    if (precedes(c, best->bound)) best->bound = c;
+  }
+  put(best->list, 0, best->bound);
+  best->count = 1;
 }
 
 PCOPS_INLINE void scan_ball(search* s, const leaf* points) {
@@ -77,7 +96,8 @@ PCOPS_INLINE void scan_ball(search* s, const leaf* points) {
   }
   for (; inside; inside &= inside - 1) {
     const int32_t index = points->index[__builtin_ctz(inside)];
-    if (index >= s->from) offer(&s->best, (candidate){0, index});
+    put(s->best.list, s->best.count, (candidate){0, index});
+    s->best.count += (index >= s->from) & (index < s->best.bound.index);
   }
   prune(&s->best);
 }
@@ -92,18 +112,17 @@ PCOPS_INLINE void descend(search* s, int level, int64_t place, bool ball) {
   unsigned pending =
       measure_children(boxes, s->query, ball ? s->outer : s->best.bound.key, distances);
   while (pending) {
-    candidate lowest = s->best.bound;
-    int child = -1;
-    for (unsigned rest = pending; rest; rest &= rest - 1) {
+    int child = __builtin_ctz(pending);
+    for (unsigned rest = pending & (pending - 1); rest; rest &= rest - 1) {
       const int i = __builtin_ctz(rest);
-      const candidate c = {ball ? 0 : distances[i], boxes->first[i]};
-      if (precedes(c, lowest)) {
-        lowest = c;
-        child = i;
-      }
+      child = (ball ? boxes->first[i] < boxes->first[child] : distances[i] < distances[child])
+                  ? i
+                  : child;
     }
-    if (child < 0) return;
     pending &= ~(1U << child);
+    const candidate least = {ball ? 0 : distances[child], boxes->first[child]};
+    if (least.key > s->best.bound.key) return;
+    if (!precedes(least, s->best.bound)) continue;
     const int64_t below = place * NODE_CHILDREN + child;
     if (level > 0) {
       (ball ? descend_ball : descend_nearest)(s, level - 1, below);
@@ -130,7 +149,7 @@ static void find_nearest(search* s, const real* points, int64_t dim) {
   }
   restart(best, limit);
   descend_nearest(s, s->index->levels - 1, 0);
-  settle(best);
+  if (best->k > 1) settle(best);
 }
 
 // Writes the ball's indices and returns their number.

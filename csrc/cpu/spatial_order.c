@@ -52,22 +52,26 @@ static cube enclose(cloud from, const int32_t* order, int64_t count) {
   return around;
 }
 
-PCOPS_INLINE uint32_t cell_of(real at, real low, real scale) {
-  const real last = (1 << AXIS_BITS) - 1, cell = (at - low) * scale;
-  return (uint32_t)(int32_t)(cell < last ? cell : last);
+// Turns coordinates into cells, in place.
+static void place_on_grid(real at[3][BLOCK], cube around) {
+  const real side = 1 << AXIS_BITS, scale = side / around.extent;
+  for (int axis = 0; axis < 3; axis++) {
+    for (int i = 0; i < BLOCK; i += LANES) {
+      vstore(at[axis] + i,
+             vmin((vload(at[axis] + i) - around.low[axis]) * scale, vsplat(side - 1)));
+    }
+  }
 }
 
 static void assign_keys(cloud from, const int32_t* order, int64_t count, cube around, int key_bits,
                         item* items) {
-  const real scale = (1 << AXIS_BITS) / around.extent;
   for (int64_t begin = 0; begin < count; begin += BLOCK) {
     real at[3][BLOCK];
     uint32_t keys[BLOCK];
     read_block(from, order + begin, count - begin, at);
+    place_on_grid(at, around);
     for (int i = 0; i < BLOCK; i++) {
-      uint32_t x = cell_of(at[0][i], around.low[0], scale);
-      uint32_t y = cell_of(at[1][i], around.low[1], scale);
-      uint32_t z = cell_of(at[2][i], around.low[2], scale);
+      uint32_t x = (int32_t)at[0][i], y = (int32_t)at[1][i], z = (int32_t)at[2][i];
       pcops_hilbert_digits(&x, &y, &z, AXIS_BITS);
       keys[i] = pcops_interleave(x, y, z) >> (3 * AXIS_BITS - key_bits);
     }
