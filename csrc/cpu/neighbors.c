@@ -1,5 +1,6 @@
 // Variants: f32 f64
 #include "cpu/candidates.h"
+#include "cpu/knn_packets.h"
 #include "cpu/parallel.h"
 #include "cpu/spatial_index.h"
 
@@ -228,6 +229,10 @@ static pcops_status search_all(pcops_context* ctx, job work, int64_t k) {
   if (!pcops_is_self_search(pairs)) {
     PCOPS_TRY(
         PCOPS_VARIANT(pcops_order_clouds)(ctx, &pairs->query, batch, dim, sorted, &work.queries));
+  }
+  if (work.knn && k <= PACKET_MAX_K && sorted && 8 * pairs->query.size >= pairs->points.size) {
+    PCOPS_VARIANT(pcops_search_packets)(ctx, work.knn, &work.index, work.queries);
+    return PCOPS_OK;
   }
   work.fault = ctx->fault;
   work.k = pcops_clamp(pairs->points.size, 1, k);
