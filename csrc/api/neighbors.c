@@ -6,6 +6,7 @@ PCOPS_DISPATCHER(knn, pcops_knn_args)
 PCOPS_DISPATCHER(knn_features, pcops_knn_args)
 PCOPS_DISPATCHER(ball_query, pcops_ball_query_args)
 PCOPS_DISPATCHER(knn_backward, pcops_knn_backward_args)
+PCOPS_DISPATCHER(mutual_nearest, pcops_mutual_nearest_args)
 PCOPS_DISPATCHER(chamfer_mean, pcops_chamfer_mean_args)
 
 static bool countable(int64_t batch, int64_t size) {
@@ -59,12 +60,15 @@ pcops_status pcops_chamfer(pcops_context* ctx, const pcops_chamfer_args* args) {
   char* dist2 = NULL;
   PCOPS_SCRATCH(ctx, dist2, column_bytes * (pairs->query.size + pairs->points.size));
   const pcops_chamfer_mean_args mean = {*args, {dist2, dist2 + column_bytes * pairs->query.size}};
-  pcops_knn_args nearest = {*pairs, 1, mean.dist2[0], args->idx[0]};
-  PCOPS_TRY(pcops_knn(ctx, &nearest));
-  nearest.pairs.query = pairs->points;
-  nearest.pairs.points = pairs->query;
-  nearest.dist2 = mean.dist2[1];
-  nearest.idx = args->idx[1];
-  PCOPS_TRY(pcops_knn(ctx, &nearest));
+  const pcops_cloud_pairs swapped = {pairs->batch, pairs->dim, pairs->dtype, pairs->points,
+                                     pairs->query};
+  const pcops_mutual_nearest_args both = {
+      {{*pairs, 1, mean.dist2[0], args->idx[0]}, {swapped, 1, mean.dist2[1], args->idx[1]}}};
+  if (pairs->dim <= 3 && pairs->query.size > 0 && pairs->points.size > 0) {
+    PCOPS_TRY(run_mutual_nearest(ctx, &both, pairs->dtype));
+  } else {
+    PCOPS_TRY(pcops_knn(ctx, &both.from[0]));
+    PCOPS_TRY(pcops_knn(ctx, &both.from[1]));
+  }
   return run_chamfer_mean(ctx, &mean, pairs->dtype);
 }

@@ -8,6 +8,11 @@
 // Ranks after every real index, and is written out as -1.
 enum { PCOPS_NO_POINT = INT32_MAX };
 
+// The first step of pcops_chamfer: two searches with k = 1, whose clouds are swapped.
+typedef struct {
+  pcops_knn_args from[2];
+} pcops_mutual_nearest_args;
+
 // The last step of pcops_chamfer, which fills its `distance` and `weight`.
 typedef struct {
   pcops_chamfer_args chamfer;

@@ -5,7 +5,11 @@
 #include "cpu/spatial_index.h"
 
 // Sorting a cloud costs about as much as reading all of it for this many queries.
-enum { FEW_QUERIES = 48, BALL_PROBE = 64 };
+enum { FEW_QUERIES = 48 };
+// Queries that are this many times fewer than the points lie too far apart to share a walk.
+enum { SPARSE_QUERIES = 8 };
+// A ball reads this many points in order before it judges whether to go on so.
+enum { BALL_PROBE = 64 };
 
 typedef struct {
   const pcops_cloud_pairs* pairs;
@@ -218,35 +222,59 @@ static void search_range(void* state, int64_t begin, int64_t end, int worker) {
   }
 }
 
-static pcops_status search_all(pcops_context* ctx, job work, int64_t k) {
+static bool many_queries(const pcops_cloud_pairs* pairs) { return pairs->query.size > FEW_QUERIES; }
+
+// Orders the points, and then the queries.
+static pcops_status order_both(pcops_context* ctx, const pcops_cloud_pairs* pairs, bool along_curve,
+                               cloud_order orders[2]) {
+  PCOPS_TRY(PCOPS_VARIANT(pcops_order_clouds)(ctx, &pairs->points, pairs->batch, pairs->dim,
+                                              along_curve, orders));
+  orders[1] = orders[0];
+  if (pcops_is_self_search(pairs)) return PCOPS_OK;
+  return PCOPS_VARIANT(pcops_order_clouds)(ctx, &pairs->query, pairs->batch, pairs->dim,
+                                           along_curve, orders + 1);
+}
+
+static pcops_status search_all(pcops_context* ctx, job work, int64_t k, cloud_order points) {
   const pcops_cloud_pairs* pairs = work.pairs;
-  const int64_t batch = pairs->batch, dim = pairs->dim;
-  const bool sorted = pairs->query.size > FEW_QUERIES;
-  PCOPS_TRY(
-      PCOPS_VARIANT(pcops_order_clouds)(ctx, &pairs->points, batch, dim, sorted, &work.queries));
-  PCOPS_TRY(PCOPS_VARIANT(pcops_index_clouds)(ctx, &pairs->points, batch, dim, work.queries,
+  PCOPS_TRY(PCOPS_VARIANT(pcops_index_clouds)(ctx, &pairs->points, pairs->batch, pairs->dim, points,
                                               &work.index));
-  if (!pcops_is_self_search(pairs)) {
-    PCOPS_TRY(
-        PCOPS_VARIANT(pcops_order_clouds)(ctx, &pairs->query, batch, dim, sorted, &work.queries));
-  }
-  if (work.knn && k <= PACKET_MAX_K && sorted && 8 * pairs->query.size >= pairs->points.size) {
+  if (work.knn && k <= PACKET_MAX_K && many_queries(pairs) &&
+      SPARSE_QUERIES * pairs->query.size >= pairs->points.size) {
     PCOPS_VARIANT(pcops_search_packets)(ctx, work.knn, &work.index, work.queries);
     return PCOPS_OK;
   }
   work.fault = ctx->fault;
   work.k = pcops_clamp(pairs->points.size, 1, k);
-  const int64_t rows = batch * pairs->query.size;
+  const int64_t rows = pairs->batch * pairs->query.size;
   PCOPS_SCRATCH(ctx, work.storage, pcops_min(ctx->threads, rows) * candidates_size(work.k));
-  pcops_parallel(ctx, rows, sorted ? 8192 / (work.k + 16) : 4, search_range, &work);
+  pcops_parallel(ctx, rows, many_queries(pairs) ? 8192 / (work.k + 16) : 4, search_range, &work);
   return PCOPS_OK;
 }
 
 pcops_status PCOPS_VARIANT(pcops_knn)(pcops_context* ctx, const pcops_knn_args* args) {
-  return search_all(ctx, (job){.pairs = &args->pairs, .knn = args}, args->k);
+  cloud_order orders[2];
+  PCOPS_TRY(order_both(ctx, &args->pairs, many_queries(&args->pairs), orders));
+  const job work = {.pairs = &args->pairs, .knn = args, .queries = orders[1]};
+  return search_all(ctx, work, args->k, orders[0]);
+}
+
+pcops_status PCOPS_VARIANT(pcops_mutual_nearest)(pcops_context* ctx,
+                                                 const pcops_mutual_nearest_args* args) {
+  cloud_order orders[2];
+  PCOPS_TRY(order_both(ctx, &args->from[0].pairs, true, orders));
+  for (int side = 0; side < 2; side++) {
+    const pcops_knn_args* knn = args->from + side;
+    const job work = {.pairs = &knn->pairs, .knn = knn, .queries = orders[1 - side]};
+    PCOPS_TRY(search_all(ctx, work, 1, orders[side]));
+  }
+  return PCOPS_OK;
 }
 
 pcops_status PCOPS_VARIANT(pcops_ball_query)(pcops_context* ctx,
                                              const pcops_ball_query_args* args) {
-  return search_all(ctx, (job){.pairs = &args->pairs, .ball = args}, args->k);
+  cloud_order orders[2];
+  PCOPS_TRY(order_both(ctx, &args->pairs, many_queries(&args->pairs), orders));
+  const job work = {.pairs = &args->pairs, .ball = args, .queries = orders[1]};
+  return search_all(ctx, work, args->k, orders[0]);
 }

@@ -1,27 +1,22 @@
-#include "cuda/spatial_index.cuh"
+#include "cuda/search.cuh"
 
 namespace pcops {
 namespace {
-
-constexpr int kThreads = 32 * SearchPlan<float>::kWarps;
 
 template <typename T>
 struct BallSearch {
   Site<T> query;
   WarpPool<int> best;
-  T inner, outer, core;  // squared; the ball also holds what is no further than `core`
-  int scanned = 0;       // the lower indices are dealt with
+  Ball<T> ball;
+  int scanned = 0;  // the lower indices are dealt with
 
-  __device__ bool holds(Site<T> p) const {
-    const T d = dist2_between(query, p);
-    return (inner <= d && d < outer) || d <= core;
+  __device__ bool holds(Site<T> p) const { return ball.holds(dist2_between(query, p)); }
+
+  __device__ int bound() const { return best.bound; }
+  __device__ Prospect<int> assess(Box<T> box) const {
+    return ball.assess(dist2_between(query, box), box);
   }
-
-  __device__ Prospect<int> assess(Site<T> low, Site<T> high) const {
-    const bool reached = dist2_to_box(query, low, high) <= outer;
-    return {reached ? low.index : PCOPS_NO_POINT, static_cast<unsigned>(low.index)};
-  }
-
+  __device__ bool confirm(const Box<T>&) const { return true; }
   __device__ void visit(Site<T> p) {
     best.offer(holds(p) && p.index >= scanned ? p.index : PCOPS_NO_POINT);
   }
@@ -41,7 +36,7 @@ struct BallSearch {
 #pragma unroll
       for (int j = 0; j < kSteps; j++) {
         const unsigned hits = __ballot_sync(kFullWarp, hit[j]);
-        const int slot = count + __popc(hits & ((1U << lane_index()) - 1));
+        const int slot = count + count_below(hits);
         if (hit[j] && slot < k) idx[slot] = scanned + 32 * j + lane_index();
         count += __popc(hits);
       }
@@ -51,15 +46,10 @@ struct BallSearch {
     }
     return count;
   }
-};
 
-template <typename T>
-__global__ void __launch_bounds__(kThreads)
-    ball_query(pcops_ball_query_args args, SearchPlan<T> plan) {
-  const T inner = static_cast<T>(args.min_radius), outer = static_cast<T>(args.radius);
-  const auto answer = [&](int64_t b, int64_t row, Site<T> query, WarpPool<int> best) {
-    BallSearch<T> search = {query, best, inner * inner, outer * outer,
-                            args.keep_coincident ? T{0} : T{-1}};
+  static __device__ void answer(const pcops_ball_query_args& args, const SearchPlan<T>& plan,
+                                int64_t b, int64_t row, Site<T> query, WarpPool<int> best) {
+    BallSearch search = {query, best, Ball<T>(args)};
     const Cloud<T> points(args.pairs.points, b, 3, plan.fault);
     int64_t* idx = args.idx + row * args.k;
     int count = 0;
@@ -73,11 +63,21 @@ __global__ void __launch_bounds__(kThreads)
     }
 #pragma unroll 1
     for (int64_t i = lane_index(); count + i < args.k; i += 32) {
-      const int found = search.best.at(i);
-      idx[count + i] = found == PCOPS_NO_POINT ? -1 : found;
+      idx[count + i] = public_index(search.best.at(i));
     }
-  };
-  plan.template for_each_query<WarpPool<int>>(args.pairs, answer);
+  }
+};
+
+template <typename T>
+pcops_status search(pcops_context* ctx, const pcops_ball_query_args& args) {
+  constexpr bool kFloat = std::is_same_v<T, float>;
+  const Method method = choose_method(args.pairs, kFloat && args.k <= kPacketBallSlots);
+  SearchPlan<T> plan;
+  PCOPS_TRY(plan_search(ctx, args.pairs, args.k, method, false, &plan));
+  if constexpr (kFloat) {
+    if (method.packets) return launch_by_packet(ctx, args, plan);
+  }
+  return launch_by_warp<BallSearch<T>, WarpPool<int>>(ctx, args, plan);
 }
 
 }  // namespace
@@ -85,8 +85,6 @@ __global__ void __launch_bounds__(kThreads)
 
 extern "C" pcops_status pcops_ball_query_cuda(pcops_context* ctx,
                                               const pcops_ball_query_args* args) {
-  using namespace pcops;
-  return with_real(ctx, args->pairs.dtype, [&](auto type) {
-    return launch_search<WarpPool<int>>(ctx, ball_query<decltype(type)>, *args);
-  });
+  return pcops::with_real(ctx, args->pairs.dtype,
+                          [&](auto type) { return pcops::search<decltype(type)>(ctx, *args); });
 }

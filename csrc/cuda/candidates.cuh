@@ -6,7 +6,7 @@
 #pragma once
 
 #include "common/neighbors.h"
-#include "cuda/runtime.cuh"
+#include "cuda/lanes.cuh"
 
 namespace pcops {
 
@@ -39,40 +39,9 @@ __device__ Entry no_entry() {
   }
 }
 
-__device__ inline int lane_index() { return static_cast<int>(threadIdx.x % 32); }
-
-template <typename T>
-__device__ T from_lane(T value, int lane) {
-  return __shfl_sync(kFullWarp, value, lane);
-}
-
 template <typename T>
 __device__ Neighbor<T> from_lane(Neighbor<T> n, int lane) {
   return {from_lane(n.index, lane), from_lane(n.dist2, lane)};
-}
-
-// Pairs each lane with `lane ^ mask`, and gives the lower entry to the one without `upper_bit`.
-template <typename Entry>
-__device__ Entry order_pairs(Entry mine, int mask, int upper_bit) {
-  const Entry other = from_lane(mine, lane_index() ^ mask);
-  return (other < mine) == ((lane_index() & upper_bit) == 0) ? other : mine;
-}
-
-// Sorts each run of `size` lanes that rises and then falls.
-template <typename Entry>
-__device__ Entry sort_bitonic_lanes(Entry mine, int size) {
-#pragma unroll
-  for (int stride = size / 2; stride > 0; stride /= 2) mine = order_pairs(mine, stride, stride);
-  return mine;
-}
-
-template <typename Entry>
-__device__ Entry sort_lanes(Entry mine) {
-#pragma unroll
-  for (int size = 2; size <= 32; size *= 2) {
-    mine = sort_bitonic_lanes(order_pairs(mine, size - 1, size / 2), size / 2);
-  }
-  return mine;
 }
 
 // Where WarpPools keep their entries: in dynamic shared memory if `global` is null.
@@ -131,49 +100,82 @@ struct WarpList {
   __device__ Entry at(int64_t i) const { return i < k ? mine : no_entry<Entry>(); }
 };
 
-// Any k: entries under the bound are appended in memory, and sorted and cut to k when it fills.
+// Any k, in memory. Entries under the bound wait behind the sorted ones until it pays to take them
+// in. In shared memory that is 32 at a time, by a merge whose cost grows with k; in global memory,
+// where k is large, about k at a time, by sorting everything.
 template <typename Entry>
 struct WarpPool {
   Entry* entries;
   Entry bound = no_entry<Entry>();
-  unsigned count = 0, k, room;
+  unsigned count = 0, waiting = 0, k, capacity;
+  bool merges;
 
   WarpPool() = default;
 
   __device__ WarpPool(int k, PoolStorage storage, int slot)
-      : k(k), room(static_cast<unsigned>(storage.capacity - 32)) {
+      : k(k), capacity(static_cast<unsigned>(storage.capacity)), merges(!storage.global) {
     extern __shared__ __align__(16) char pool_memory[];
-    entries = storage.global ? static_cast<Entry*>(storage.global) + slot * storage.capacity
-                             : reinterpret_cast<Entry*>(pool_memory) + slot * storage.capacity;
+    entries = merges ? reinterpret_cast<Entry*>(pool_memory) + slot * capacity
+                     : static_cast<Entry*>(storage.global) + slot * storage.capacity;
   }
 
   __device__ void offer(Entry entry) {
     const unsigned wanted = __ballot_sync(kFullWarp, entry < bound);
-    if (entry < bound) entries[count + __popc(wanted & ((1U << lane_index()) - 1))] = entry;
-    count += __popc(wanted);
-    if (count > room) finish();
+    if (entry < bound) queue()[waiting + count_below(wanted)] = entry;
+    waiting += __popc(wanted);
+    if (merges ? waiting >= 32 : count + waiting > capacity - 32) take_in();
   }
 
   __device__ void finish() {
-    __syncwarp();
-    sort(entries, count);
-    if (count < k) return;
-    count = k;
-    bound = entries[k - 1];
+    if (waiting > 0) take_in();
   }
 
   __device__ Entry at(int64_t i) const { return i < count ? entries[i] : no_entry<Entry>(); }
 
  private:
+  __device__ Entry* queue() const { return entries + (merges ? k : count); }
+
+  __device__ void take_in() {
+    __syncwarp();
+    const unsigned taken = merges ? min(waiting, 32U) : waiting;
+    waiting -= taken;
+    if (merges) {
+      merge(lane_index() < taken ? queue()[waiting + lane_index()] : no_entry<Entry>(), taken);
+    } else {
+      sort(entries, count + taken);
+    }
+    count = min(count + taken, k);
+    if (count == k) bound = entries[k - 1];
+  }
+
+  // Finds each newcomer's place, and then moves the others up from the top down.
+  __device__ void merge(Entry added, unsigned taken) {
+    added = sort_lanes(added);
+    const unsigned lane = lane_index(), end = min(count + taken, k);
+    unsigned place = 0;
+    for (unsigned step = 1U << 31 >> __clz(static_cast<int>(count | 1)); step > 0; step /= 2) {
+      if (place + step <= count && entries[place + step - 1] < added) place += step;
+    }
+    place += lane;
+    const int last = count > 0 ? static_cast<int>(from_lane(place, 0) / 32) : INT32_MAX;
+    for (int row = static_cast<int>((end - 1) / 32); row >= last; row--) {
+      const unsigned to = row * 32 + lane;
+      const unsigned fresh = __reduce_or_sync(kFullWarp, place / 32 == row ? 1U << place % 32 : 0);
+      const unsigned from =
+          to - __popc(__ballot_sync(kFullWarp, place / 32 < row)) - count_below(fresh);
+      const bool moves = to < end && (fresh >> lane & 1) == 0;
+      const Entry moved = moves ? entries[from] : added;
+      __syncwarp();
+      if (moves) entries[to] = moved;
+    }
+    __syncwarp();
+    if (place < end) entries[place] = added;
+    __syncwarp();
+  }
+
   // A bitonic network in which every comparison ascends, so that it serves any count.
   static __device__ void sort(Entry* entries, unsigned count) {
     const unsigned lane = lane_index();
-    if (count <= 32) {
-      const Entry sorted = sort_lanes(lane < count ? entries[lane] : no_entry<Entry>());
-      if (lane < count) entries[lane] = sorted;
-      __syncwarp();
-      return;
-    }
     for (unsigned half = 1; half != 0 && half < count; half *= 2) {
       for (unsigned stride = half, mask = 2 * half - 1; stride > 0; mask = stride /= 2) {
         for (unsigned pair = lane; pair < count; pair += 32) {
@@ -197,24 +199,24 @@ constexpr bool kIsPool = false;
 template <typename Entry>
 constexpr bool kIsPool<WarpPool<Entry>> = true;
 
-// Completes the shape of a grid-stride kernel whose blocks each hold `pools` selectors for `k`.
+// Completes the shape of a kernel whose blocks each hold `pools` selectors for `k`. May cut its
+// grid.
 template <typename Selector>
 pcops_status plan_storage(pcops_context* ctx, int64_t k, int pools, Shape* shape,
                           PoolStorage* storage) {
   *storage = {};
   if constexpr (kIsPool<Selector>) {
-    constexpr int64_t kSharedLimit = 64 * 1024;
-    using Entry = decltype(Selector::bound);
-    storage->capacity = 128;
-    while (storage->capacity < 2 * k) storage->capacity *= 2;
-    const int64_t bytes = pools * storage->capacity * static_cast<int64_t>(sizeof(Entry));
-    if (bytes <= kSharedLimit) {
-      shape->shared_bytes = bytes;
+    constexpr int64_t kSharedLimit = 72 * 1024;
+    const int64_t bytes_each = pools * static_cast<int64_t>(sizeof(Selector::bound));
+    storage->capacity = k + 64;
+    if (storage->capacity * bytes_each <= kSharedLimit) {
+      shape->shared_bytes = storage->capacity * bytes_each;
       return PCOPS_OK;
     }
+    storage->capacity = pcops_min(int64_t{2} << (64 - __builtin_clzll(k - 1)), UINT32_MAX);
     shape->grid.x = pcops_min(shape->grid.x, 8 * int64_t{device_info(ctx).multiprocessors});
     char* global = nullptr;
-    PCOPS_SCRATCH(ctx, global, bytes * shape->grid.x);
+    PCOPS_SCRATCH(ctx, global, storage->capacity * bytes_each * shape->grid.x);
     storage->global = global;
   }
   return PCOPS_OK;
@@ -225,10 +227,12 @@ __device__ inline int pool_slot(PoolStorage storage, int i, int pools) {
   return storage.global ? static_cast<int>(blockIdx.x) * pools + i : i;
 }
 
+__device__ inline int64_t public_index(int index) { return index == PCOPS_NO_POINT ? -1 : index; }
+
 template <typename T>
 __device__ void write_neighbor(Neighbor<T> found, const pcops_knn_args& args, int64_t slot) {
   static_cast<T*>(args.dist2)[slot] = found.dist2;
-  args.idx[slot] = found.index == PCOPS_NO_POINT ? -1 : found.index;
+  args.idx[slot] = public_index(found.index);
 }
 
 template <typename Selector>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/hilbert.h"
-#include "cuda/spatial_index.cuh"
+#include "cuda/cloud.cuh"
 
 namespace pcops {
 
@@ -50,11 +50,9 @@ struct Grid {
     __syncthreads();
   }
 
-  // The first `key_bits` of the point's place on the curve; all ones if it is unusable.
-  template <typename Key>
-  __device__ Key key(Site<T> p, int key_bits) const {
-    if (isnan(p.x)) return (Key{1} << key_bits) - 1;
-    const int bits = (key_bits + 2) / 3;
+  // The point's place on a curve of `bits` along each axis; all ones if it is unusable.
+  __device__ uint64_t key(Site<T> p, int bits) const {
+    if (isnan(p.x)) return (uint64_t{1} << 3 * bits) - 1;
     const float side = static_cast<float>(1 << bits);
     const float cells = __fdividef(side, fmaxf(fmaxf(extent[0], extent[1]), extent[2]));
     const auto cell = [&](int axis, T at) {
@@ -62,9 +60,8 @@ struct Grid {
     };
     uint32_t x = cell(0, p.x), y = cell(1, p.y), z = cell(2, p.z);
     pcops_hilbert_digits(&x, &y, &z, bits);
-    Key place = pcops_interleave(x, y, z);
-    if constexpr (sizeof(Key) == 8) place |= Key{pcops_interleave(x >> 10, y >> 10, z >> 10)} << 30;
-    return place >> (3 * bits - key_bits);
+    const uint64_t top = bits > 10 ? pcops_interleave(x >> 10, y >> 10, z >> 10) : 0;
+    return top << 30 | pcops_interleave(x, y, z);
   }
 
  private:

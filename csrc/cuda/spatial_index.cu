@@ -1,12 +1,16 @@
-#include <cstdlib>
-#include <cub/block/block_radix_sort.cuh>
+// Builds indexes by a merge sort of words that hold a point's key above its index. Words are
+// distinct, so each finds its merged place by itself, with a binary search in every other run. That
+// is more work than a radix sort, but in a third of the launches, which decide the time of most
+// calls.
+#include "cuda/spatial_index.cuh"
 
+#include <cstdlib>
 #include "cuda/curve.cuh"
-#include "cuda/sort.cuh"
+#include "cuda/search.cuh"
 
 namespace pcops {
 
-float knob(const char* name, float otherwise) {
+float fknob(const char* name, float otherwise) {
   const char* text = getenv(name);
   return text ? atof(text) : otherwise;
 }
@@ -14,215 +18,234 @@ float knob(const char* name, float otherwise) {
 namespace {
 
 constexpr int kGroup = 32 * 32;  // the sites under one box of level 1
-constexpr int kKeyThreads = 256, kKeysPerThread = 2;
+constexpr int kMergeThreads = 256;
 
-__device__ float lowest_in_warp(float x) {
-  // Flipping the magnitude of a negative float makes its bits order as it does.
-  const auto flip = [](int bits) { return bits ^ (bits >> 31 & INT32_MAX); };
-  return __int_as_float(flip(__reduce_min_sync(kFullWarp, flip(__float_as_int(x)))));
-}
+// The queries or the points. Each cloud is padded to whole groups.
+struct Side {
+  pcops_clouds clouds;
+  unsigned groups;  // in each cloud
+  int axis_bits, index_bits;
+};
 
-__device__ double lowest_in_warp(double x) {
-  for (int mask = 16; mask > 0; mask /= 2) x = fmin(x, __shfl_xor_sync(kFullWarp, x, mask));
-  return x;
-}
+// Groups are numbered through the batch of side 0, and then through that of side 1.
+struct Sides {
+  Side at[2];
+  unsigned groups_of_first;
+  int dim;
+  pcops_fault_flag fault;
 
-template <typename T>
-struct Box {
-  Site<T> low, high;
+  struct Place {
+    int side;
+    unsigned b, group;
+  };
 
-  static __device__ Box empty() {
-    return {{INFINITY, INFINITY, INFINITY, PCOPS_NO_POINT}, {-INFINITY, -INFINITY, -INFINITY, 0}};
-  }
-
-  // Stores the union of the warp's boxes as box `i` of `level`.
-  __device__ void store_union(const SpatialIndex<T>& index, int64_t b, int level, int i) const {
-    const Box all = {
-        {lowest_in_warp(low.x), lowest_in_warp(low.y), lowest_in_warp(low.z),
-         __reduce_min_sync(kFullWarp, low.index)},
-        {-lowest_in_warp(-high.x), -lowest_in_warp(-high.y), -lowest_in_warp(-high.z), 0}};
-    if (lane_index() != 0) return;
-    index.low[b * index.boxes + index.start[level] + i] = all.low;
-    index.high[b * index.boxes + index.start[level] + i] = all.high;
+  __device__ Place locate(unsigned group) const {
+    const int side = group >= groups_of_first;
+    if (side) group -= groups_of_first;
+    return {side, group / at[side].groups, group % at[side].groups};
   }
 };
 
-// For one warp: sites 32 * leaf and on, and their box.
 template <typename T>
-__device__ void fill_leaf(const SpatialIndex<T>& index, int64_t b, int leaf, Site<T> p) {
-  if (leaf >= index.count[0]) return;
-  index.sites[(b * index.count[0] + leaf) * 32 + lane_index()] = p;
-  (isnan(p.x) ? Box<T>::empty() : Box<T>{p, p}).store_union(index, b, 0, leaf);
+struct Build : Sides {
+  SpatialIndex<T> index[2];
+  unsigned* finished;  // for each cloud, at the number of its first group: how many are filled
+};
+
+// The place of `words[place]` once each kWays sorted runs of `run` words, a power of two, are
+// merged.
+template <int kWays>
+__device__ unsigned merged_place(const uint64_t* words, unsigned count, unsigned run,
+                                 unsigned place) {
+  const uint64_t word = words[place];
+  unsigned below[kWays];
+#pragma unroll
+  for (int way = 1; way < kWays; way++) below[way] = (place ^ way * run) & ~(run - 1);
+  const auto probe = [&](unsigned step) {
+#pragma unroll
+    for (int way = 1; way < kWays; way++) {
+      const unsigned at = below[way] + step - 1;
+      if ((at < count ? words[at] : UINT64_MAX) < word) below[way] += step;
+    }
+  };
+#pragma unroll 1
+  for (unsigned step = run / 2; step > 0; step /= 2) probe(step);
+  probe(1);
+  unsigned merged = (place & ~(kWays * run - 1)) + (place & (run - 1));
+#pragma unroll
+  for (int way = 1; way < kWays; way++) merged += below[way] - ((place ^ way * run) & ~(run - 1));
+  return merged;
 }
 
-// For one warp: box `i` of `level`, from its children.
+// For one warp: box `i` of `level`, from its children, which other blocks may have written.
 template <typename T>
 __device__ void fill_box(const SpatialIndex<T>& index, int64_t b, int level, int i) {
-  if (i >= index.count[level]) return;
   const int child = i * 32 + lane_index();
-  const int64_t at = b * index.boxes + index.start[level - 1] + child;
+  Box<T>* boxes = index.boxes_of(b);
   const Box<T> box =
-      child < index.count[level - 1] ? Box<T>{index.low[at], index.high[at]} : Box<T>::empty();
-  box.store_union(index, b, level, i);
+      (child < index.count[level - 1] ? boxes[index.start[level - 1] + child] : Box<T>::empty())
+          .union_in_warp();
+  if (lane_index() == 0) boxes[index.start[level] + i] = box;
 }
 
-// Sorts words that hold a key above the point's index.
+// For a block, with one sorted word to a thread: a group's sites and boxes.
 template <typename T>
-__global__ void __launch_bounds__(kGroup)
-    index_small_cloud(pcops_clouds clouds, int dim, pcops_fault_flag fault, SpatialIndex<T> index) {
-  constexpr int kItems = kSmallCloud / kGroup, kIndexBits = 12;
-  static_assert(kSmallCloud == 1 << kIndexBits);
-  using Sort = cub::BlockRadixSort<uint32_t, kGroup, kItems>;
-  __shared__ typename Sort::TempStorage storage;
-  __shared__ Grid<T> grid;
-  const int64_t b = blockIdx.x;
-  const Cloud<T> cloud(clouds, b, dim, fault);
-  grid.fit(cloud);
-  uint32_t words[kItems];
-#pragma unroll
-  for (int j = 0; j < kItems; j++) {
-    const uint32_t i = threadIdx.x * kItems + j;
-    words[j] = grid.template key<uint32_t>(cloud[i], 32 - kIndexBits) << kIndexBits | i;
+__device__ void fill_group(const Build<T>& build, Sides::Place at, uint64_t word) {
+  const Side& side = build.at[at.side];
+  const SpatialIndex<T>& index = build.index[at.side];
+  const int leaf = static_cast<int>(at.group * 32 + threadIdx.x / 32);
+  if (leaf < index.count[0]) {
+    const auto place = static_cast<unsigned>(word) & ((1U << side.index_bits) - 1);
+    const Site<T> p = Cloud<T>(side.clouds, at.b, build.dim, build.fault)[sort_lanes(place)];
+    index.sites_of(at.b)[leaf * 32 + lane_index()] = p;
+    const Box<T> box = Box<T>::around(p).union_in_warp();
+    if (lane_index() == 0) index.boxes_of(at.b)[leaf] = box;
   }
-  Sort(storage).SortBlockedToStriped(words, kIndexBits, 32);
-  const int warp = static_cast<int>(threadIdx.x / 32);
-  Site<T> sites[kItems];
-#pragma unroll
-  for (int j = 0; j < kItems; j++) sites[j] = cloud[words[j] % kSmallCloud];
-#pragma unroll
-  for (int j = 0; j < kItems; j++) fill_leaf(index, b, j * 32 + warp, sites[j]);
+  if (index.top < 1) return;
   __syncthreads();
-  fill_box(index, b, 1, warp);
+  if (threadIdx.x < 32) fill_box(index, at.b, 1, static_cast<int>(at.group));
 }
 
-template <typename T, typename Key>
-__global__ void __launch_bounds__(kKeyThreads)
-    assign_keys(pcops_clouds clouds, int dim, pcops_fault_flag fault, unsigned blocks_per_cloud,
-                int key_bits, Key* keys, int32_t* indices) {
+// Without `sorted`, every cloud is one group, and this is the only launch.
+template <typename T>
+__global__ void __launch_bounds__(kGroup, sizeof(T) == 4 ? 2 : 1)
+    sort_groups(const __grid_constant__ Build<T> build, uint64_t* sorted) {
   __shared__ Grid<T> grid;
-  const int64_t b = blockIdx.x / blocks_per_cloud;
-  const Cloud<T> cloud(clouds, b, dim, fault);
+  __shared__ uint64_t words[2][kGroup];
+  const Sides::Place at = build.locate(blockIdx.x);
+  const Side& side = build.at[at.side];
+  const Cloud<T> cloud(side.clouds, at.b, build.dim, build.fault);
+  const unsigned place = at.group * kGroup + threadIdx.x;
+  const Site<T> p = cloud[place];
   grid.fit(cloud);
-#pragma unroll 1
-  for (unsigned i = blockIdx.x % blocks_per_cloud * kKeyThreads + threadIdx.x; i < clouds.size;
-       i += blocks_per_cloud * kKeyThreads) {
-    keys[b * clouds.size + i] =
-        static_cast<Key>(b) << key_bits | grid.template key<Key>(cloud[i], key_bits);
-    indices[b * clouds.size + i] = static_cast<int32_t>(i);
-  }
-}
-
-template <typename T>
-__global__ void __launch_bounds__(kGroup)
-    fill_groups(pcops_clouds clouds, int dim, pcops_fault_flag fault, const int32_t* order,
-                SpatialIndex<T> index) {
-  const int64_t b = blockIdx.x / index.count[1];
-  const int group = static_cast<int>(blockIdx.x % index.count[1]);
-  const int place = group * kGroup + static_cast<int>(threadIdx.x);
-  const Cloud<T> cloud(clouds, b, dim, fault);
-  fill_leaf(index, b, place / 32,
-            cloud[place < clouds.size ? order[b * clouds.size + place] : place]);
+  words[0][threadIdx.x] = sort_lanes(grid.key(p, side.axis_bits) << side.index_bits | place);
   __syncthreads();
-  if (threadIdx.x < 32) fill_box(index, b, 1, group);
+#pragma unroll
+  for (int round = 0; round < 5; round++) {
+    const uint64_t* from = words[round % 2];
+    words[1 - round % 2][merged_place<2>(from, kGroup, 32 << round, threadIdx.x)] =
+        from[threadIdx.x];
+    __syncthreads();
+  }
+  if (!sorted) return fill_group(build, at, words[1][threadIdx.x]);
+  sorted[thread_index()] = words[1][threadIdx.x];
+  if (threadIdx.x == 0) build.finished[blockIdx.x] = 0;
 }
 
+template <int kWays>
+__global__ void __launch_bounds__(kMergeThreads)
+    merge_runs(const __grid_constant__ Sides sides, unsigned run, const uint64_t* __restrict__ from,
+               uint64_t* __restrict__ to) {
+  const unsigned group = blockIdx.x / (kGroup / kMergeThreads);
+  const Sides::Place at = sides.locate(group);
+  const int64_t first = int64_t{group - at.group} * kGroup;
+  const auto place = static_cast<unsigned>(thread_index() - first);
+  const unsigned count = sides.at[at.side].groups * kGroup;
+  const unsigned merged =
+      run < count ? merged_place<kWays>(from + first, count, run, place) : place;
+  to[first + merged] = from[first + place];
+}
+
+// The last block to finish in a cloud fills its upper levels.
 template <typename T>
-__global__ void __launch_bounds__(kGroup) fill_upper_levels(SpatialIndex<T> index) {
-#pragma unroll
-  for (int level = 2; level < SpatialIndex<T>::kLevels; level++) {
+__global__ void __launch_bounds__(kGroup, sizeof(T) == 4 ? 2 : 1)
+    fill_tree(const __grid_constant__ Build<T> build, const uint64_t* sorted) {
+  const Sides::Place at = build.locate(blockIdx.x);
+  const SpatialIndex<T>& index = build.index[at.side];
+  fill_group(build, at, sorted[thread_index()]);
+  if (index.top < 2) return;
+  bool last = false;
+  if (threadIdx.x == 0) {
+    __threadfence();
+    last = atomicAdd(build.finished + blockIdx.x - at.group, 1) == index.count[1] - 1;
+    __threadfence();
+  }
+  if (!__syncthreads_or(last)) return;
+  for (int level = 2; level <= index.top; level++) {
     for (int i = static_cast<int>(threadIdx.x / 32); i < index.count[level]; i += 32) {
-      fill_box(index, blockIdx.x, level, i);
+      fill_box(index, at.b, level, i);
     }
     __syncthreads();
   }
 }
 
-int bits_to_count(int64_t count) { return count <= 1 ? 0 : 64 - __builtin_clzll(count - 1); }
-
-template <typename T, typename Key>
-pcops_status sort_along_curve(pcops_context* ctx, const pcops_clouds& clouds, int64_t batch,
-                              int dim, int key_bits, int32_t** order) {
-  const int64_t count = batch * clouds.size;
-  char* memory = nullptr;
-  PCOPS_SCRATCH(ctx, memory, 2 * count * static_cast<int64_t>(sizeof(Key) + sizeof(int32_t)));
-  Key* keys = reinterpret_cast<Key*>(memory);
-  int32_t* indices = reinterpret_cast<int32_t*>(keys + 2 * count);
-  *order = indices + count;
-  const unsigned blocks =
-      pcops_min(blocks_for(clouds.size, kKeyThreads * kKeysPerThread),
-                pcops_ceil_div(16 * int64_t{device_info(ctx).multiprocessors}, batch));
-  PCOPS_TRY(launch(ctx, assign_keys<T, Key>, {static_cast<unsigned>(blocks * batch), kKeyThreads},
-                   clouds, dim, ctx->fault, blocks, key_bits, keys, indices));
-  return sort_pairs(ctx, keys, indices, keys + count, *order, count, 0,
-                    key_bits + bits_to_count(batch));
+Side plan_side(const pcops_clouds& clouds) {
+  const unsigned groups = blocks_for(clouds.size, kGroup);
+  const int index_bits = 64 - __builtin_clzll(int64_t{groups} * kGroup - 1);
+  // Scans are surfaces, which leave most cells empty: a side of some 4 √n parts their points.
+  return {clouds, groups, min(index_bits / 2 + (int)fknob("BITS", 2), (64 - index_bits) / 3),
+          index_bits};
 }
 
 template <typename T>
-pcops_status index_large_clouds(pcops_context* ctx, const pcops_clouds& clouds, int64_t batch,
-                                int dim, const SpatialIndex<T>& index) {
-  // Scans are surfaces, which leave most cells empty: a side of about 2 √n parts their points.
-  const int batch_bits = bits_to_count(batch),
-            needed = 3 * bits_to_count(clouds.size) / 2 + (int)knob("BITS", 3);
-  const int key_bits = static_cast<int>(pcops_round_up(batch_bits + needed, 8)) - batch_bits;
-  int32_t* order = nullptr;
-  PCOPS_TRY(
-      batch_bits + key_bits <= 32 && needed <= 30
-          ? (sort_along_curve<T, uint32_t>(ctx, clouds, batch, dim, min(key_bits, 30), &order))
-          : (sort_along_curve<T, uint64_t>(ctx, clouds, batch, dim, key_bits, &order)));
-  PCOPS_TRY(launch(ctx, fill_groups<T>, {static_cast<unsigned>(batch * index.count[1]), kGroup},
-                   clouds, dim, ctx->fault, order, index));
-  if (index.top < 2) return PCOPS_OK;
-  return launch(ctx, fill_upper_levels<T>, {static_cast<unsigned>(batch), kGroup}, index);
+SpatialIndex<T> plan_levels(int64_t size) {
+  SpatialIndex<T> index{};
+  for (int level = 0; level < SpatialIndex<T>::kLevels; level++) {
+    if (size > 32) index.top = level;
+    size = pcops_ceil_div(size, 32);
+    index.start[level] = index.box_count;
+    index.count[level] = static_cast<int>(size);
+    index.box_count += index.count[level];
+  }
+  return index;
 }
 
-// Whether an index repays its building, beside letting every query read its whole cloud.
-bool worth_indexing(const pcops_cloud_pairs& pairs) {
-  const int64_t n = pairs.points.size, distances = pairs.batch * pairs.query.size * n;
-  if (n > 0 && knob("INDEX", -1) >= 0) return knob("INDEX", -1);
-  if (n <= kSmallCloud) return n > 256 && distances > 8'000'000;
-  return n > 16384 || distances > 40'000'000;
+// Wide merges save launches, and narrow ones work.
+int choose_ways(int64_t runs, int64_t groups) {
+  if (runs <= 4 || groups > fknob("NARROW", 600)) return 4;
+  return runs > 8 && runs <= 16 ? 16 : runs <= 64 || groups > fknob("WIDE", 150) ? 8 : 16;
 }
 
 }  // namespace
 
 template <typename T>
-pcops_status build_index(pcops_context* ctx, const pcops_clouds& clouds, int64_t batch, int dim,
-                         SpatialIndex<T>* index) {
-  *index = {};
-  int64_t count = clouds.size;
-  for (int level = 0; level < SpatialIndex<T>::kLevels; level++) {
-    if (count > 32) index->top = level;
-    count = pcops_ceil_div(count, 32);
-    index->start[level] = index->boxes;
-    index->count[level] = static_cast<int>(count);
-    // Even counts keep each level on a boundary of 32 bytes.
-    index->boxes += static_cast<int>(pcops_round_up(count, 2));
+pcops_status build_indexes(pcops_context* ctx, const pcops_cloud_pairs& pairs,
+                           SpatialIndex<T>* points, SpatialIndex<T>* queries) {
+  const int sides = queries && !pcops_is_self_search(&pairs) ? 2 : 1;
+  Build<T> build{};
+  build.dim = static_cast<int>(pairs.dim);
+  build.fault = ctx->fault;
+  int64_t groups = 0, runs = 0, corners = 0;
+  for (int side = 0; side < sides; side++) {
+    build.at[side] = plan_side(side ? pairs.query : pairs.points);
+    const SpatialIndex<T>& index = build.index[side] = plan_levels<T>(build.at[side].clouds.size);
+    groups += pairs.batch * build.at[side].groups;
+    runs = pcops_max(runs, build.at[side].groups);
+    corners += pairs.batch * (32 * int64_t{index.count[0]} + 2 * index.box_count);
   }
-  const int64_t sites = batch * index->count[0] * 32, boxes = batch * index->boxes;
-  PCOPS_SCRATCH(ctx, index->sites, sites + 2 * boxes);
-  index->low = index->sites + sites;
-  index->high = index->low + boxes;
-  if (clouds.size > kSmallCloud) return index_large_clouds(ctx, clouds, batch, dim, *index);
-  return launch(ctx, index_small_cloud<T>, {static_cast<unsigned>(batch), kGroup}, clouds, dim,
-                ctx->fault, *index);
+  build.groups_of_first = static_cast<unsigned>(pairs.batch * build.at[0].groups);
+
+  const int64_t words = runs > 1 ? groups * kGroup : 0;
+  char* memory = nullptr;
+  PCOPS_SCRATCH(ctx, memory, corners * sizeof(Site<T>) + 2 * words * sizeof(uint64_t) + 4 * groups);
+  for (int side = 0; side < sides; side++) {
+    SpatialIndex<T>& index = build.index[side];
+    index.sites = reinterpret_cast<Site<T>*>(memory);
+    index.boxes = reinterpret_cast<Box<T>*>(index.sites + pairs.batch * 32 * index.count[0]);
+    memory = reinterpret_cast<char*>(index.boxes + pairs.batch * index.box_count);
+  }
+  uint64_t *sorted = reinterpret_cast<uint64_t*>(memory), *spare = sorted + words;
+  build.finished = reinterpret_cast<unsigned*>(spare + words);
+  *points = build.index[0];
+  if (queries) *queries = build.index[sides - 1];
+
+  const Shape by_group = {static_cast<unsigned>(groups), kGroup};
+  if (runs == 1) return launch(ctx, sort_groups<T>, by_group, build, nullptr);
+  PCOPS_TRY(launch(ctx, sort_groups<T>, by_group, build, sorted));
+  for (unsigned run = kGroup; runs > 1; std::swap(sorted, spare)) {
+    const int ways = choose_ways(runs, groups);
+    const auto merge = ways == 4 ? merge_runs<4> : ways == 8 ? merge_runs<8> : merge_runs<16>;
+    PCOPS_TRY(launch(ctx, merge, {blocks_for(words, kMergeThreads), kMergeThreads}, build, run,
+                     sorted, spare));
+    run *= ways;
+    runs = pcops_ceil_div(runs, ways);
+  }
+  return launch(ctx, fill_tree<T>, by_group, build, sorted);
 }
 
-template <typename T>
-pcops_status plan_indexes(pcops_context* ctx, const pcops_cloud_pairs& pairs, SearchPlan<T>* plan) {
-  // Scattered queries cost little until a cloud outgrows the L2 cache.
-  const int64_t kUncached = knob("UNCACHED", 1 << 20);
-  if (!worth_indexing(pairs)) return PCOPS_OK;
-  const int dim = static_cast<int>(pairs.dim);
-  PCOPS_TRY(build_index(ctx, pairs.points, pairs.batch, dim, &plan->index));
-  if (pcops_is_self_search(&pairs)) {
-    plan->queries = plan->index;
-  } else if (pcops_min(pairs.points.size, pairs.query.size) > kUncached) {
-    PCOPS_TRY(build_index(ctx, pairs.query, pairs.batch, dim, &plan->queries));
-  }
-  return PCOPS_OK;
-}
-
-template pcops_status plan_indexes(pcops_context*, const pcops_cloud_pairs&, SearchPlan<float>*);
-template pcops_status plan_indexes(pcops_context*, const pcops_cloud_pairs&, SearchPlan<double>*);
+template pcops_status build_indexes(pcops_context*, const pcops_cloud_pairs&, SpatialIndex<float>*,
+                                    SpatialIndex<float>*);
+template pcops_status build_indexes(pcops_context*, const pcops_cloud_pairs&, SpatialIndex<double>*,
+                                    SpatialIndex<double>*);
 
 }  // namespace pcops
