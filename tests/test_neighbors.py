@@ -1,4 +1,5 @@
 import math
+import random
 
 import numpy as np
 import pytest
@@ -150,20 +151,95 @@ def test_distances_round_as_documented(backend, dim):
     assert_equal(knn(*moved(backend, query, points), 9), expected)
 
 
+def exact_distances(query, points, query_lengths, lengths):
+    """As `reference.distances` in three dimensions, rounded as the ops round float32."""
+    dx, dy, dz = (query[:, :, None] - points[:, None]).unbind(3)
+    usable = reference.usable(query, query_lengths), reference.usable(points, lengths)
+    return fma(dz, dz, fma(dx, dx, dy * dy)), usable[0][:, :, None] & usable[1][:, None]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_searches_match_brute_force(backend, seed):
+    draw = random.Random(seed)
+    b, m, n, k = (int(2 ** draw.uniform(0, top)) for top in (2, 9, 13, 7))
+    shape, scale = draw.choice(list(SHAPES.values())), draw.uniform(0.01, 3)
+    query, points = (shape(b, size) * scale for size in (m, n))
+    points[:, ::7] = points[:, :1].clone()
+    lengths = {"query_lengths": torch.randint(m // 2, m + 1, (b,))}
+    lengths["lengths"] = torch.randint(n // 2, n + 1, (b,))
+    dist2, allowed = exact_distances(query, points, **lengths)
+    clouds = moved(backend, query, points)
+    lengths = {name: value.to(backend) for name, value in lengths.items()}
+    assert_equal(knn(*clouds, k, **lengths), reference.lowest(dist2, allowed, k))
+    radius = torch.tensor(draw.uniform(0, 20) * scale)
+    inside = reference.lowest(torch.zeros_like(dist2), allowed & (dist2 < radius * radius), k)
+    assert_equal(ball_query(*clouds, radius.item(), k, **lengths), inside[1])
+
+
+def assert_devices_agree(query, points, ks, balls, **lengths):
+    """On every query. The tests above hold the CPU to brute force."""
+    on_gpu = [query.cuda()] * 2 if query is points else moved("cuda", query, points)
+    gpu_lengths = {name: value.cuda() for name, value in lengths.items()}
+    nearest = moved("cuda", *knn(query, points, max(ks), **lengths))
+    for k in ks:
+        assert_equal(knn(*on_gpu, k, **gpu_lengths), [x[..., :k] for x in nearest])
+    for inner, outer, k in balls:
+        assert_equal(
+            ball_query(*on_gpu, outer, k, min_radius=inner, **gpu_lengths),
+            ball_query(query, points, outer, k, min_radius=inner, **lengths).cuda(),
+        )
+
+
+# The GPU gives each query a thread only if there are many: these read in order, and walk the tree.
+@pytest.mark.cuda
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(("b", "m", "n"), [(25, 1001, 333), (3, 34_001, 5000)])
+def test_many_queries(shape, b, m, n):
+    query, points = SHAPES[shape](b, m), SHAPES[shape](b, n)
+    lengths = {
+        "query_lengths": m - 45 * torch.arange(b) % m,
+        "lengths": n // torch.arange(1, b + 1),
+    }
+    balls = [(0, 0.5, 8), (3, 7, 20), (0, 200, 40)]
+    assert_devices_agree(query, points, (1, 2, 4, 7, 13), balls, **lengths)
+
+
 @pytest.mark.cuda
 @pytest.mark.parametrize("dtype", REALS)
-@pytest.mark.parametrize(
-    ("b", "n"), [(40, 1000), (5, 4000), (70, 5000), (2, 60_000), (1, 1_100_000)]
-)
-def test_devices_agree_on_every_query(dtype, b, n):
+@pytest.mark.parametrize(("b", "n"), [(40, 1000), (90, 5000), (2, 40_000), (1, 1_100_000)])
+def test_large_batches(dtype, b, n):
     points = torch.randn(b, n, 3, dtype=dtype) * torch.rand(b, n, 1, dtype=dtype)
     query = points.flip(1) + 0.01
-    for search in (
-        nearest_neighbor,
-        lambda *clouds: knn(*clouds, 6),
-        lambda *clouds: ball_query(*clouds, n**-0.4, 6),
-    ):
-        assert_equal(search(query.cuda(), points.cuda()), search(query, points))
+    assert_devices_agree(query, points, (1, 10), [(0, n**-0.4, 6)])
+    matches = ChamferDistanceFunction.apply(query.cuda(), points.cuda())[:3]
+    expected = ChamferDistanceFunction.apply(query, points)[:3]
+    assert_equal(matches[1:], expected[1:])
+    assert_rounded(matches[0], expected[0], n)
+
+
+@pytest.mark.cuda
+def test_gpu_kernels_in_brief(deterministic):
+    """Reaches every kernel with little work, for compute-sanitizer."""
+    query, points = spoiled(steps(1, 60_000, 3)), spoiled(steps(1, 1100, 3))
+    assert_devices_agree(
+        query[:, :25_000], points[:, :40], (1, 3, 4, 8, 9), [(0, 20, 9), (0, 30, 20)]
+    )
+    assert_devices_agree(query, points, (1,), [(0, 9, 33)])
+    for dtype in REALS:
+        few, many = query[:, :9].to(dtype), query[:, :33_000].to(dtype)
+        assert_devices_agree(few, many, (1, 5, 40, 2500), [(0, 6, 50), (0, 15, 5000)])
+        assert_devices_agree(few, many[:, :50], (5,), [(0, 30, 5)])
+        for dim in (4, 5):
+            assert_devices_agree(*(steps(1, n, dim).to(dtype) for n in (9, 5000)), (3, 40, 300), [])
+    for n, in_order in [(100, False), (5000, True)]:
+        torch.use_deterministic_algorithms(in_order)
+        results = []
+        for device in ("cuda", "cpu"):
+            clouds = [x[:, :n].to(device).requires_grad_() for x in (query, points)]
+            distance = chamfer_distance(*clouds)
+            results.append((distance, *torch.autograd.grad(distance, clouds)))
+        for found, expected in zip(*results, strict=True):
+            assert_rounded(found, expected, n)
 
 
 @pytest.mark.parametrize("case", golden_cases("pointnet2", "ball_"))
@@ -281,7 +357,7 @@ def test_crowded_gradient_repeats_in_deterministic_mode(device, deterministic):
     assert_rounded(grads[0][:, 0], (-2 * upstream[..., None] * query.double()).sum(1), 100_000)
 
 
-def test_functions_apply_as_the_ops(device):
+def test_functions_apply_as_the_ops(device, deterministic):
     a, b = (torch.rand(2, n, 3, device=device, requires_grad=True) for n in (9, 20))
     assert_equal(BallQueryFunction.apply(a, b, 0.5, 4), ball_query(a, b, 0.5, 4))
     for applied, called in [

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from torch_pcops._arguments import optional_dense
-from torch_pcops._neighbors import _cloud, distance_gradients
+from torch_pcops._arguments import coordinates, optional_dense
+from torch_pcops._neighbors import distance_gradients
 from torch_pcops._operator import operator, raw
 
 _fill_chamfer = raw("chamfer_distance")
@@ -20,7 +20,7 @@ _fill_chamfer = raw("chamfer_distance")
 def _chamfer(
     a: Tensor, b: Tensor, a_lengths: Tensor | None, b_lengths: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    a, b = _cloud("a", a, "M"), _cloud("b", b, "N")
+    a, b = coordinates("a", a, "B", "M", "D"), coordinates("b", b, "B", "N", "D")
     batch = a.shape[0]
     outputs = (
         a.new_empty(batch),

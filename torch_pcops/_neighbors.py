@@ -1,13 +1,12 @@
 """Ball query and nearest neighbours."""
 
-from numbers import Real
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from torch_pcops._arguments import dense, integer, optional_dense
+from torch_pcops._arguments import coordinates, dense, integer, number, optional_dense
 from torch_pcops._gather import group_points
 from torch_pcops._operator import operator, raw
 
@@ -16,34 +15,19 @@ _fill_knn = raw("knn")
 _fill_nearest = raw("nearest_neighbor")
 _fill_gradients = raw("knn_backward")
 
-_HALVES = (torch.float16, torch.bfloat16)
 _LENGTHS = "Tensor? query_lengths, Tensor? lengths"
-
-
-def _cloud(name: str, value: Any, size: str, dim: str = "D") -> Tensor:
-    """Contiguous (B, size, dim) coordinates, no narrower than float32."""
-    cloud = dense(name, value, "B", size, dim)
-    return cloud.float() if cloud.dtype in _HALVES else cloud
 
 
 def _search_inputs(
     query: Tensor, points: Tensor, query_lengths: Tensor | None, lengths: Tensor | None, dim: str
 ) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
-    queries = _cloud("query", query, "M", dim)
+    queries = coordinates("query", query, "B", "M", dim)
     return (
         queries,
-        queries if points is query else _cloud("points", points, "N", dim),
+        queries if points is query else coordinates("points", points, "B", "N", dim),
         optional_dense("query_lengths", query_lengths, "B"),
         optional_dense("lengths", lengths, "B"),
     )
-
-
-def _number(name: str, value: Any) -> float:
-    if type(value) is float:
-        return value
-    if isinstance(value, bool) or not isinstance(value, (Real, torch.SymFloat, torch.SymInt)):
-        raise TypeError(f"{name} must be a number, got {type(value).__name__}")
-    return float(value)
 
 
 @operator(
@@ -64,7 +48,7 @@ def _ball_query(
     inputs = _search_inputs(query, points, query_lengths, lengths, "3")
     b, m, _ = query.shape
     idx = query.new_empty(b, m, integer("k", k), dtype=torch.int64)
-    radii = _number("min_radius", min_radius), _number("radius", radius)
+    radii = number("min_radius", min_radius), number("radius", radius)
     _fill_balls(*inputs, *radii, keep_coincident, idx)
     return idx
 
@@ -101,7 +85,10 @@ def _knn_backward(
     query: Tensor, points: Tensor, idx: Tensor, grad: Tensor, to_query: bool, to_points: bool
 ) -> tuple[Tensor, Tensor]:
     """A gradient that is not asked for comes back empty."""
-    query, points = _cloud("query", query, "M"), _cloud("points", points, "N")
+    query, points = (
+        coordinates("query", query, "B", "M", "D"),
+        coordinates("points", points, "B", "N", "D"),
+    )
     grad_query = torch.empty_like(query) if to_query else query.new_empty(0)
     grad_points = torch.empty_like(points) if to_points else points.new_empty(0)
     _fill_gradients(
@@ -131,7 +118,9 @@ def distance_gradients(
 
 def _offsets(query: Tensor, points: Tensor, idx: Tensor) -> Tensor:
     """``query - points[idx]`` as (B, D, M, k), and 0 where there is no neighbour."""
-    offsets = _cloud("query", query, "M").mT[..., None] - group_points(points.mT, idx)
+    offsets = coordinates("query", query, "B", "M", "D").mT[..., None] - group_points(
+        points.mT, idx
+    )
     return offsets.masked_fill(idx[:, None] < 0, 0)
 
 

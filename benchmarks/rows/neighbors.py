@@ -124,6 +124,10 @@ def _sweeps(device: torch.device) -> Iterator[tuple[str, Callable[[], Contest]]]
         yield f"ball query shape {shape}", partial(_ball, device, clouds, 0.04, 32)
     for k in (64, 512):
         yield f"kNN scan on itself, k {k}", partial(_knn, device, _on_itself(_scan), k)
+    few = partial(
+        _knn, device, lambda: (torch.randn(1, 100, 128), torch.randn(1, 200_000, 128)), 10
+    )
+    yield "kNN features, 100 queries in 200,000×128, k 10", few
 
 
 def rows(device: torch.device) -> Iterator[Row]:

@@ -71,7 +71,9 @@ struct BallSearch {
 template <typename T>
 pcops_status search(pcops_context* ctx, const pcops_ball_query_args& args) {
   constexpr bool kFloat = std::is_same_v<T, float>;
-  const Method method = choose_method(args.pairs, kFloat && args.k <= kPacketBallSlots);
+  const bool packets = kFloat && args.k <= kPacketBallSlots;
+  const Method method =
+      choose_method(args.pairs, {packets ? 24'000 : 0, packets ? 60'000 : 0, 3.5, 0.6});
   SearchPlan<T> plan;
   PCOPS_TRY(plan_search(ctx, args.pairs, args.k, method, false, &plan));
   if constexpr (kFloat) {

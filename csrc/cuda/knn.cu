@@ -53,12 +53,18 @@ pcops_status search(pcops_context* ctx, const pcops_knn_args& args, Method metho
     if (method.packets) return launch_by_packet(ctx, args, plan);
     if (plan.k == 1) return search_with<WarpMinimum>(ctx, args, plan);
   }
-  if (plan.k <= 32 && !fknob("POOL", 0)) return search_with<WarpList<Neighbor<T>>>(ctx, args, plan);
+  if (plan.k <= 32) return search_with<WarpList<Neighbor<T>>>(ctx, args, plan);
   return search_with<WarpPool<Neighbor<T>>>(ctx, args, plan);
 }
 
 Method method_for(const pcops_knn_args& args) {
-  return choose_method(args.pairs, args.pairs.dtype == PCOPS_F32 && args.k <= kPacketNeighbors);
+  Costs costs = {0, 0, 8.5, 0.2};
+  if (args.pairs.dtype == PCOPS_F32 && args.k <= kPacketNeighbors) {
+    // A thread's insertions grow with k, and a warp's do not.
+    costs.scanning_packets = args.k > 8 && args.pairs.points.size > 512 ? INT64_MAX : 12'000;
+    costs.walking_packets = args.k <= 4 ? 60'000 : args.k <= 8 ? 100'000 : 400'000;
+  }
+  return choose_method(args.pairs, costs);
 }
 
 }  // namespace

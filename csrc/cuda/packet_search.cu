@@ -95,13 +95,14 @@ struct NearestPacket : Packet<Neighbor<float>, K> {
   using Base = Packet<Entry, K>;
   using Base::query, Base::leaf, Base::best, Base::hull, Base::worst;
   float alpha;
+  int flags;
+  bool fresh = true;  // no leaf is taken yet, so every site is worth a try
+  Site<float> middle;
 
   __device__ NearestPacket(const Args& args, Site<float> query, Leaf& leaf)
       : Base(query, leaf, static_cast<int>(args.k)) {}
 
   __device__ Prospect<Entry> assess(Box<float> box) const {
-    const Site<float> middle = {hull.low.x / 2 + hull.high.x / 2, hull.low.y / 2 + hull.high.y / 2,
-                                hull.low.z / 2 + hull.high.z / 2};
     return {{box.low.index, dist2_between(hull, box)}, priority_from(middle, box, alpha)};
   }
 
@@ -123,10 +124,22 @@ struct NearestPacket : Packet<Neighbor<float>, K> {
       }
       if (place >= 0) best.insert({leaf.index[place], least});
     } else {
-      for (unsigned marks = leaf.within(query, best.bound().dist2); marks != 0;) {
-        const int i = __ffs(static_cast<int>(marks)) - 1;
-        marks &= marks - 1;
-        best.insert({leaf.index[i], leaf.dist2(query, i)});
+      unsigned marks = fresh ? ~0U : leaf.within(query, best.bound().dist2);
+      fresh = false;
+      const auto next = [&] {
+        const int i = 31 - __clz(static_cast<int>(marks));
+        marks ^= 1U << i;
+        return Entry{leaf.index[i], leaf.dist2(query, i)};
+      };
+      if (K >= 8 && (flags & 1)) {
+        while (__any_sync(kFullWarp, marks != 0)) {
+          Entry added = no_entry<Entry>();
+          while (marks != 0 && !(added < best.bound())) added = next();
+          __syncwarp();
+          best.insert(added);
+        }
+      } else {
+        while (marks != 0) best.insert(next());
       }
     }
   }
@@ -138,8 +151,17 @@ struct NearestPacket : Packet<Neighbor<float>, K> {
 
   __device__ void run(const SearchPlan<float>& plan, int64_t b, const Cloud<float>& points) {
     alpha = plan.alpha;
+    flags = plan.flags;
     if (plan.index.sites) {
       hull = Box<float>::around(query).union_in_warp();
+      middle = {hull.low.x / 2 + hull.high.x / 2, hull.low.y / 2 + hull.high.y / 2,
+                hull.low.z / 2 + hull.high.z / 2};
+      if (flags & 2) {
+        const unsigned bits =
+            __float_as_uint(fminf(dist2_between(query, middle), isnan(query.x) ? INFINITY : 3e38F));
+        const int lane = __reduce_min_sync(kFullWarp, (bits & ~31U) | lane_index()) % 32;
+        middle = {from_lane(query.x, lane), from_lane(query.y, lane), from_lane(query.z, lane)};
+      }
       return walk(plan.index, b, *this);
     }
     Site<float> next = points[lane_index()];
@@ -266,7 +288,7 @@ pcops_status launch_fitting(pcops_context* ctx, const Args& args, const SearchPl
 
 pcops_status launch_by_packet(pcops_context* ctx, const pcops_knn_args& args,
                               const SearchPlan<float>& plan) {
-  return launch_fitting<NearestPacket, 1, 4, 8, 16, 24, kPacketNeighbors>(ctx, args, plan);
+  return launch_fitting<NearestPacket, 1, 3, 4, 8, kPacketNeighbors>(ctx, args, plan);
 }
 
 pcops_status launch_by_packet(pcops_context* ctx, const pcops_ball_query_args& args,

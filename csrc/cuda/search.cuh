@@ -2,6 +2,9 @@
 // warp.
 #pragma once
 
+#include <algorithm>
+#include <cmath>
+
 #include "cuda/candidates.cuh"
 #include "cuda/spatial_index.cuh"
 
@@ -18,6 +21,7 @@ struct SearchPlan {
   int k;                    // no more than a cloud holds
   pcops_fault_flag fault;
   float alpha;
+  int flags;
 
   __device__ Site<T> query_at(const pcops_cloud_pairs& pairs, int64_t b, unsigned place) const {
     return queries.sites ? queries.sites_of(b)[place]
@@ -30,14 +34,30 @@ struct Method {
   bool indexed;
 };
 
-// `packets` is whether that kernel serves this type and k.
-inline Method choose_method(const pcops_cloud_pairs& pairs, bool packets) {
+// What sets one kind of search apart in the choice of a method. The figures are an H100's.
+struct Costs {
+  // The fewest queries with which packets beat warps, on a small cloud read in order and through
+  // the index; 0 where there is no such kernel.
+  int64_t scanning_packets, walking_packets;
+  // In nanoseconds: what a point adds to a lone warp's scan, and a walk to a full GPU's time.
+  double point, walk;
+};
+
+inline Method choose_method(const pcops_cloud_pairs& pairs, Costs costs) {
   const int64_t n = pairs.points.size, m = pairs.query.size, rows = pairs.batch * m;
   const int mode = fknob("MODE", -1);
-  if (mode >= 0) return {packets && mode >= 2, n > 0 && mode % 2 == 1};
-  packets = packets && rows >= 32768 && m >= 32;
-  if (packets && n <= 1024) return {true, false};
-  return {packets && 4 * m >= n, n > 4096 || (n > 256 && rows * n > 8'000'000)};
+  if (mode >= 0) return {costs.walking_packets && mode >= 2, n > 0 && mode % 2 == 1};
+  if (costs.walking_packets > 0 && m >= 16) {
+    // Sparse queries lie too far apart to share a walk.
+    const bool walk = rows >= costs.walking_packets && 2 * m >= n;
+    if (n <= (walk && rows >= 200'000 ? 768 : 1024) && rows >= costs.scanning_packets) {
+      return {true, false};
+    }
+    if (walk) return {true, true};
+  }
+  const double scan = n * std::max(costs.point, 0.0016 * rows);
+  const double build = 14'000 + 4'000 * std::log2(n / 1024.0 + 1) + 0.2 * pairs.batch * n;
+  return {false, scan > build + costs.walk * rows};
 }
 
 template <typename T>
@@ -48,7 +68,8 @@ pcops_status plan_search(pcops_context* ctx, const pcops_cloud_pairs& pairs, int
   *plan = {};
   plan->k = static_cast<int>(pcops_clamp(pairs.points.size, 1, k));
   plan->fault = ctx->fault;
-  plan->alpha = fknob("ALPHA", 0.001F);
+  plan->alpha = fknob("ALPHA", 0.0001F);
+  plan->flags = fknob("FLAGS", 0);
   if (!method.indexed) return PCOPS_OK;
   sort_queries = sort_queries || method.packets || pcops_is_self_search(&pairs) ||
                  pcops_min(pairs.points.size, pairs.query.size) > kCached;
@@ -111,7 +132,7 @@ struct Ball {
 };
 
 // The float32 kernels that give each query a thread, for a `plan.k` up to these.
-constexpr int kPacketNeighbors = 32, kPacketBallSlots = 64;
+constexpr int kPacketNeighbors = 16, kPacketBallSlots = 64;
 pcops_status launch_by_packet(pcops_context* ctx, const pcops_knn_args& args,
                               const SearchPlan<float>& plan);
 pcops_status launch_by_packet(pcops_context* ctx, const pcops_ball_query_args& args,

@@ -18,7 +18,7 @@ float fknob(const char* name, float otherwise) {
 namespace {
 
 constexpr int kGroup = 32 * 32;  // the sites under one box of level 1
-constexpr int kMergeThreads = 256;
+constexpr int kMergeThreads = 256, kMergeWays = 4;
 
 // The queries or the points. Each cloud is padded to whole groups.
 struct Side {
@@ -65,7 +65,8 @@ __device__ unsigned merged_place(const uint64_t* words, unsigned count, unsigned
 #pragma unroll
     for (int way = 1; way < kWays; way++) {
       const unsigned at = below[way] + step - 1;
-      if ((at < count ? words[at] : UINT64_MAX) < word) below[way] += step;
+      // The load is unconditional, so that those of all ways are in flight together.
+      below[way] += (words[min(at, count - 1)] < word) & (at < count) ? step : 0;
     }
   };
 #pragma unroll 1
@@ -132,7 +133,6 @@ __global__ void __launch_bounds__(kGroup, sizeof(T) == 4 ? 2 : 1)
   if (threadIdx.x == 0) build.finished[blockIdx.x] = 0;
 }
 
-template <int kWays>
 __global__ void __launch_bounds__(kMergeThreads)
     merge_runs(const __grid_constant__ Sides sides, unsigned run, const uint64_t* __restrict__ from,
                uint64_t* __restrict__ to) {
@@ -142,7 +142,7 @@ __global__ void __launch_bounds__(kMergeThreads)
   const auto place = static_cast<unsigned>(thread_index() - first);
   const unsigned count = sides.at[at.side].groups * kGroup;
   const unsigned merged =
-      run < count ? merged_place<kWays>(from + first, count, run, place) : place;
+      run < count ? merged_place<kMergeWays>(from + first, count, run, place) : place;
   to[first + merged] = from[first + place];
 }
 
@@ -172,8 +172,8 @@ __global__ void __launch_bounds__(kGroup, sizeof(T) == 4 ? 2 : 1)
 Side plan_side(const pcops_clouds& clouds) {
   const unsigned groups = blocks_for(clouds.size, kGroup);
   const int index_bits = 64 - __builtin_clzll(int64_t{groups} * kGroup - 1);
-  // Scans are surfaces, which leave most cells empty: a side of some 4 √n parts their points.
-  return {clouds, groups, min(index_bits / 2 + (int)fknob("BITS", 2), (64 - index_bits) / 3),
+  // A side of n cells parts even the points of a line.
+  return {clouds, groups, min(index_bits + (int)fknob("BITS", 0), (64 - index_bits) / 3),
           index_bits};
 }
 
@@ -188,12 +188,6 @@ SpatialIndex<T> plan_levels(int64_t size) {
     index.box_count += index.count[level];
   }
   return index;
-}
-
-// Wide merges save launches, and narrow ones work.
-int choose_ways(int64_t runs, int64_t groups) {
-  if (runs <= 4 || groups > fknob("NARROW", 600)) return 4;
-  return runs > 8 && runs <= 16 ? 16 : runs <= 64 || groups > fknob("WIDE", 150) ? 8 : 16;
 }
 
 }  // namespace
@@ -232,13 +226,10 @@ pcops_status build_indexes(pcops_context* ctx, const pcops_cloud_pairs& pairs,
   const Shape by_group = {static_cast<unsigned>(groups), kGroup};
   if (runs == 1) return launch(ctx, sort_groups<T>, by_group, build, nullptr);
   PCOPS_TRY(launch(ctx, sort_groups<T>, by_group, build, sorted));
-  for (unsigned run = kGroup; runs > 1; std::swap(sorted, spare)) {
-    const int ways = choose_ways(runs, groups);
-    const auto merge = ways == 4 ? merge_runs<4> : ways == 8 ? merge_runs<8> : merge_runs<16>;
-    PCOPS_TRY(launch(ctx, merge, {blocks_for(words, kMergeThreads), kMergeThreads}, build, run,
-                     sorted, spare));
-    run *= ways;
-    runs = pcops_ceil_div(runs, ways);
+  for (int64_t run = kGroup; run < runs * kGroup; run *= kMergeWays) {
+    PCOPS_TRY(launch(ctx, merge_runs, {blocks_for(words, kMergeThreads), kMergeThreads}, build,
+                     static_cast<unsigned>(run), sorted, spare));
+    std::swap(sorted, spare);
   }
   return launch(ctx, fill_tree<T>, by_group, build, sorted);
 }
