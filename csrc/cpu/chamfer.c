@@ -2,6 +2,9 @@
 #include "common/neighbors.h"
 #include "cpu/simd.h"
 
+// Summing in parts keeps the rounding of millions of like terms from adding up.
+enum { PART = 1024 };
+
 pcops_status PCOPS_VARIANT(pcops_chamfer_mean)(pcops_context* ctx,
                                                const pcops_chamfer_mean_args* args) {
   (void)ctx;
@@ -13,10 +16,14 @@ pcops_status PCOPS_VARIANT(pcops_chamfer_mean)(pcops_context* ctx,
       const int64_t size = side ? chamfer->pairs.points.size : chamfer->pairs.query.size;
       double sum = 0;
       int64_t count = 0;
-      for (int64_t i = b * size; i < (b + 1) * size; i++) {
-        if (chamfer->idx[side][i] < 0) continue;
-        sum += ((const real*)args->dist2[side])[i];
-        count++;
+      for (int64_t begin = b * size, end = begin + size; begin < end; begin += PART) {
+        double part = 0;
+        for (int64_t i = begin; i < pcops_min(begin + PART, end); i++) {
+          if (chamfer->idx[side][i] < 0) continue;
+          part += ((const real*)args->dist2[side])[i];
+          count++;
+        }
+        sum += part;
       }
       const double weight = count ? 1 / (double)count : 0;
       ((real*)chamfer->weight)[side * batch + b] = (real)weight;

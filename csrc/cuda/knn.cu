@@ -13,6 +13,7 @@ struct NearestSearch {
   __device__ Prospect<Neighbor<T>> assess(Box<T> box) const {
     return {{box.low.index, dist2_between(query, box)}, priority_from(query, box, alpha)};
   }
+  __device__ bool turns() const { return false; }
   __device__ bool confirm(const Box<T>&) const { return true; }
   __device__ void visit(Site<T> p) { best.offer({p.index, dist2_between(query, p)}); }
 
@@ -58,7 +59,7 @@ pcops_status search(pcops_context* ctx, const pcops_knn_args& args, Method metho
 }
 
 Method method_for(const pcops_knn_args& args) {
-  Costs costs = {0, 0, 8.5, 0.2};
+  Costs costs = {0, 0, 8.5, args.k <= 4 ? 0.2 : 0};
   if (args.pairs.dtype == PCOPS_F32 && args.k <= kPacketNeighbors) {
     // A thread's insertions grow with k, and a warp's do not.
     costs.scanning_packets = args.k > 8 && args.pairs.points.size > 512 ? INT64_MAX : 12'000;

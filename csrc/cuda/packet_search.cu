@@ -123,23 +123,15 @@ struct NearestPacket : Packet<Neighbor<float>, K> {
         least = fminf(least, dist2);
       }
       if (place >= 0) best.insert({leaf.index[place], least});
-    } else {
-      unsigned marks = fresh ? ~0U : leaf.within(query, best.bound().dist2);
+    } else if (fresh) {
       fresh = false;
-      const auto next = [&] {
+#pragma unroll 4
+      for (int i = 0; i < 32; i++) best.insert({leaf.index[i], leaf.dist2(query, i)});
+    } else {
+      for (unsigned marks = leaf.within(query, best.bound().dist2); marks != 0;) {
         const int i = 31 - __clz(static_cast<int>(marks));
         marks ^= 1U << i;
-        return Entry{leaf.index[i], leaf.dist2(query, i)};
-      };
-      if (K >= 8 && (flags & 1)) {
-        while (__any_sync(kFullWarp, marks != 0)) {
-          Entry added = no_entry<Entry>();
-          while (marks != 0 && !(added < best.bound())) added = next();
-          __syncwarp();
-          best.insert(added);
-        }
-      } else {
-        while (marks != 0) best.insert(next());
+        best.insert({leaf.index[i], leaf.dist2(query, i)});
       }
     }
   }
@@ -147,7 +139,17 @@ struct NearestPacket : Packet<Neighbor<float>, K> {
   __device__ void visit(Site<float> p) {
     take(p);
     worst = highest_in_warp(best.bound());
+    if (flags & 1) follow_worst();
   }
+
+  // The query that is worst off steers the walk. Otherwise one that lies apart from the rest could
+  // be approached leaf by leaf, and take in every site on the way.
+  __device__ void follow_worst() {
+    const int lane = __ffs(__ballot_sync(kFullWarp, best.bound().dist2 == worst.dist2)) - 1;
+    middle = {from_lane(query.x, lane), from_lane(query.y, lane), from_lane(query.z, lane)};
+  }
+
+  __device__ bool turns() const { return flags & 1; }
 
   __device__ void run(const SearchPlan<float>& plan, int64_t b, const Cloud<float>& points) {
     alpha = plan.alpha;
@@ -156,12 +158,7 @@ struct NearestPacket : Packet<Neighbor<float>, K> {
       hull = Box<float>::around(query).union_in_warp();
       middle = {hull.low.x / 2 + hull.high.x / 2, hull.low.y / 2 + hull.high.y / 2,
                 hull.low.z / 2 + hull.high.z / 2};
-      if (flags & 2) {
-        const unsigned bits =
-            __float_as_uint(fminf(dist2_between(query, middle), isnan(query.x) ? INFINITY : 3e38F));
-        const int lane = __reduce_min_sync(kFullWarp, (bits & ~31U) | lane_index()) % 32;
-        middle = {from_lane(query.x, lane), from_lane(query.y, lane), from_lane(query.z, lane)};
-      }
+      if (flags & 2) follow_worst();
       return walk(plan.index, b, *this);
     }
     Site<float> next = points[lane_index()];
@@ -196,6 +193,7 @@ struct BallPacket : Packet<int, K> {
     return ball.assess(dist2_between(hull, box), box);
   }
 
+  __device__ bool turns() const { return false; }
   __device__ bool confirm(Box<float> box) const {
     return __any_sync(kFullWarp, ball.assess(dist2_between(query, box), box).least < best.bound());
   }

@@ -77,6 +77,10 @@ class Walk {
       } else {
         search_.visit(sites_[chosen * 32 + lane_index()]);
       }
+      if (built && search_.turns() && turn != kDone) {
+        turn =
+            (search_.assess(boxes_[index_.start[kLevel] + child]).priority & ~31U) | lane_index();
+      }
     } while (built);
   }
 
