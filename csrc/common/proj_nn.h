@@ -16,20 +16,21 @@ PCOPS_GENERIC real camera_row(const real* row, const real* point) {
 
 // Finds where the patch starts along an axis of `size`, or returns false if it misses the image.
 PCOPS_GENERIC bool patch_start(const pcops_proj_nn_args* a, real at, int size, int* start) {
-  if (!(real_abs(at) < (real)(1 << 29))) return false;
+  at = real_abs(at) < (real)(1 << 29) ? at : (real)(1 << 29);
   const real below = real_floor(at), half = (real)0.5;
-  int pixel = (int)below + (at >= below + half && at != below);
-  if (a->legacy && at < -half && at - below != half) pixel++;
-  *start = pixel - (int)a->patch / 2;
-  return *start < size && *start + (int)a->patch > 0;
+  const int pixel = (int)below + (at - below >= half);
+  const bool truncated = a->legacy & (at < -half) & (at - below != half);
+  *start = pixel + truncated - (int)a->patch / 2;
+  return (*start < size) & (*start > -(int)a->patch);
 }
 
 PCOPS_GENERIC bool find_patch(const pcops_proj_nn_args* a, const real* camera, const real* point,
                               proj_corner* corner) {
   const real depth = camera_row(camera + 6, point);
-  return (depth > 0 || a->legacy) &&
-         patch_start(a, camera_row(camera, point) / depth, (int)a->width, &corner->u) &&
-         patch_start(a, camera_row(camera + 3, point) / depth, (int)a->height, &corner->v);
+  const bool along = patch_start(a, camera_row(camera, point) / depth, (int)a->width, &corner->u);
+  const bool down =
+      patch_start(a, camera_row(camera + 3, point) / depth, (int)a->height, &corner->v);
+  return ((depth > 0) | a->legacy) & along & down;
 }
 
 // Matches are nearer than this, squared.

@@ -157,7 +157,7 @@ __global__ void __launch_bounds__(kBoxThreads)
 }
 
 template <typename T>
-__global__ void __launch_bounds__(kBoxThreads)
+__global__ void __launch_bounds__(kBoxThreads, 3)
     box_gradient(const Args a, const Tiles t, Real<T> scale) {
   using R = Real<T>;
   R* tile = shared_memory<R>();
@@ -205,18 +205,23 @@ struct CensusRun {
     for (int i = 0; i < kRun; i++) own[i] = centre[i], other[i] = centre[plane + i];
   }
 
-  // Calls visit(i, own difference, other difference, the neighbour's address) over a window.
-  template <typename Visit>
-  __device__ __forceinline__ void sweep(const Tiles& t, int first, int block, Visit visit) const {
+  // Adds term(i, own difference, other difference, the neighbour's address) over a window. Each
+  // row is summed by itself, so that rounding errors grow with the block and not with its square.
+  template <typename TermOf>
+  __device__ __forceinline__ void sweep(R (&sums)[kRun], const Tiles& t, int first, int block,
+                                        TermOf term) const {
 #pragma unroll 1
     for (int dy = first; dy < first + block; dy++) {
       const R* row = centre + dy * t.pitch + first;
+      R along[kRun] = {};
 #pragma unroll 3
       for (int dx = 0; dx < block; dx++) {
 #pragma unroll
         for (int i = 0; i < kRun; i++)
-          visit(i, own[i] - row[dx + i], other[i] - row[plane + dx + i], row + dx + i);
+          along[i] += term(i, own[i] - row[dx + i], other[i] - row[plane + dx + i], row + dx + i);
       }
+#pragma unroll
+      for (int i = 0; i < kRun; i++) sums[i] += along[i];
     }
   }
 };
@@ -270,8 +275,8 @@ __global__ void __launch_bounds__(kCensusThreads)
       load_pair<T>(tile, a, t, 0, at.plane * a.channels + c, at);
       __syncthreads();
       CensusRun<R>(tile, t, block / 2)
-          .sweep(t, -(block / 2), block, [&](int i, R own, R other, const R*) {
-            sums[i] += penalty(kSquared, census_gap(own, other, eps));
+          .sweep(sums, t, -(block / 2), block, [&](int, R own, R other, const R*) {
+            return penalty(kSquared, census_gap(own, other, eps));
           });
     }
     store_runs<T>(sums, tile, a, a.loss, at, 0, scale);
@@ -293,7 +298,7 @@ __device__ inline int64_t border_pixel(const Args& a, int64_t i) {
 
 // The first `border_blocks` blocks take the borders, the rest the tiles.
 template <typename T, bool kSquared>
-__global__ void __launch_bounds__(kCensusThreads)
+__global__ void __launch_bounds__(kCensusThreads, 4)
     census_gradient(const __grid_constant__ Args a, const Tiles t, Real<T> scale,
                     int border_blocks) {
   using R = Real<T>;
@@ -326,9 +331,9 @@ __global__ void __launch_bounds__(kCensusThreads)
         const R there = pass == 1 || block % 2 == 1;
 #pragma unroll
         for (int i = 0; i < kRun; i++) here[i] = pass == 0 ? run.centre[2 * run.plane + i] : 0;
-        run.sweep(t, pass - reach, block, [&](int i, R own, R other, const R* neighbour) {
-          sums[i] += census_slope(kSquared, own, other, eps) *
-                     fma(there, neighbour[2 * run.plane], here[i]);
+        run.sweep(sums, t, pass - reach, block, [&](int i, R own, R other, const R* neighbour) {
+          return census_slope(kSquared, own, other, eps) *
+                 fma(there, neighbour[2 * run.plane], here[i]);
         });
       }
       store_runs<T>(sums, tile, a, a.grads[side], at, 1, scale);

@@ -7,15 +7,32 @@ namespace pcops {
 
 constexpr int kRun = 8;
 
+// A term's number. As wide as a pointer, so that constants added to it become a load's offset.
+using Term = ptrdiff_t;
+
+template <int kCount>
+using Count = std::integral_constant<int, kCount>;
+
 // The windows of one part share their middle, so each is the middle and a suffix before it, plus a
 // prefix after it. That needs `block` to be at least kPart - 1.
 template <int kPart, typename Sum, int kFields, typename Add>
 __device__ __forceinline__ void sum_parts(Sum (&sums)[kRun][kFields], int block, Add add) {
+  const Term end = block;
 #pragma unroll
   for (int first = 0; first < kRun; first += kPart) {
     Sum before[kFields] = {}, after[kFields] = {};
-#pragma unroll(kPart == kRun ? 2 : 1)
-    for (int i = kPart - 1; i < block; i++) add(first + i, before);
+    // The middle goes in batches, whose loads are in flight together.
+    Term middle = kPart - 1;
+    const auto add_middle = [&](auto count) {
+#pragma unroll
+      for (int i = 0; i < count; i++) add(middle + (first + i), before);
+      middle += count;
+    };
+#pragma unroll 1
+    while (kPart == kRun && int(middle) + 4 <= block) add_middle(Count<4>{});
+#pragma unroll 1
+    while (int(middle) + 2 <= block) add_middle(Count<2>{});
+    if (int(middle) < block) add_middle(Count<1>{});
 #pragma unroll
     for (int i = kPart - 1; i >= 0; i--) {
       if (i < kPart - 1) add(first + i, before);
@@ -24,7 +41,7 @@ __device__ __forceinline__ void sum_parts(Sum (&sums)[kRun][kFields], int block,
     }
 #pragma unroll
     for (int i = 1; i < kPart; i++) {
-      add(first + block - 1 + i, after);
+      add(end + (first + i - 1), after);
 #pragma unroll
       for (int f = 0; f < kFields; f++) sums[first + i][f] += after[f];
     }

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "cuda/knob.h"
-
 namespace pcops::xcorr {
 namespace {
 
@@ -47,9 +45,10 @@ __global__ void __launch_bounds__(kThreads)
   __syncthreads();
 
   for (int i = threadIdx.x; i < kMeasured * kRun && u0 + i / kRun < side.columns; i += kThreads) {
-    const int64_t at = (plane * side.columns + u0 + i / kRun) * p.rows + y0 + i % kRun;
-    side.pixels[at] = columns[i % kRun * span + i / kRun].origin;
+    *p.pixel(s, plane, y0 + i % kRun, u0 + i / kRun - side.margin) =
+        columns[i % kRun * span + i / kRun].origin;
   }
+  const double per_side = 1.0 / k, per_pixel = per_side * per_side;
   for (int u = lane(); u < kMeasured && u0 + u < side.columns; u += 32) {
     const Moments* own = columns + row * span + u;
     Moments m = {own->origin, 0, 0};
@@ -59,16 +58,19 @@ __global__ void __launch_bounds__(kThreads)
       m.first += moved;
       m.second += own[j].second + step * (own[j].first + moved);
     }
-    const double mean = m.first / (k * k), energy = m.second - m.first * mean;
+    const double energy = m.second - m.first * m.first * per_pixel;
+    const double level = m.origin * k + m.first * per_side;
     const int x = u0 + u - side.margin;
-    const bool none = y >= p.height || x >= p.width || energy < 0;
-    side.mean[p.window(s, plane, y, x)] = m.origin + mean;
-    static_cast<Real<T>*>(side.norm)[p.window(s, plane, y, x)] = none ? 0 : sqrt(energy);
+    const bool none = y >= p.height || x >= p.width || energy <= 0;
+    const bool faint = energy < level * level * xcorr_trusted_share(sizeof(T) == 8);
+    const Real<T> norm = sqrt(energy);
+    side.level[p.window(s, plane, y, x)] = level;
+    p.norms<Real<T>>(s)[p.window(s, plane, y, x)] = none ? 0 : faint ? -norm : norm;
   }
 }
 
-template <typename T, int kFields, int kBlocks>
-__global__ void __launch_bounds__(kThreads, kBlocks)
+template <typename T>
+__global__ void __launch_bounds__(kThreads, 2)
     fill_volume(const __grid_constant__ Planes p, const Tiling t, T* volume) {
   using R = Real<T>;
   double* tile = shared_memory<double>();
@@ -79,18 +81,25 @@ __global__ void __launch_bounds__(kThreads, kBlocks)
   const bool has_run = run_start() < t.length && y < p.height;
   const int stored = x < p.width ? p.height - y : 0;
   const int first = blockIdx.y * t.chunk, end = min(first + t.chunk, p.disps);
-  Windows<R> left, right;
   for (int d0 = first; d0 < end; d0 += t.fields) {
     for (int64_t c = 0; c < p.channels; c++) {
       const int64_t plane = blockIdx.z * p.channels + c;
-      fill_products<kFields>(tile, t, p, plane, y0, x0, d0);
+      fill_products<kMaxFields>(tile, t, p, plane, y0, x0, d0);
       if (!has_run) continue;
-      left.load(p, 0, plane, y, x);
+      const Windows<R> left(p, 0, plane, y, x);
+      T* out = volume + p.voxel(blockIdx.z, d0, y, x);
 #pragma unroll 1
-      for (int f = 0; f < t.fields && d0 + f < end; f++) {
+      for (int f = 0; f < t.fields && d0 + f < end; f++, out += int64_t{p.height} * p.width) {
         R scores[kRun];
-        right.load(p, 1, plane, y, x - d0 - f);
-        correlate(scores, tile + f * t.field_size(), p, left, right, plane, y, x, d0 + f);
+        const Windows<R> right(p, 1, plane, y, x - d0 - f);
+        double levels[kRun];
+#pragma unroll
+        for (int i = 0; i < kRun; i++) levels[i] = left.level[i] * right.level[i];
+        centre(scores, tile + f * t.field_size(), p, levels, left.any_faint() | right.any_faint(),
+               plane, y, x, d0 + f);
+#pragma unroll
+        for (int i = 0; i < kRun; i++)
+          scores[i] = over_norms(scores[i], fabs(left.norm[i] * right.norm[i]));
         if (p.channels > 1) {
 #pragma unroll
           for (int i = 0; i < kRun; i++) {
@@ -99,10 +108,9 @@ __global__ void __launch_bounds__(kThreads, kBlocks)
           }
           if (c < p.channels - 1) continue;
         }
-        T* out = volume + p.voxel(blockIdx.z, d0 + f, y, x);
 #pragma unroll
         for (int i = 0; i < kRun; i++) {
-          if (i < stored) __stcs(strided(out, i, p.width), static_cast<T>(scores[i]));
+          if (i < stored) __stcs(out + i * p.width, static_cast<T>(scores[i]));
         }
       }
     }
@@ -112,31 +120,25 @@ __global__ void __launch_bounds__(kThreads, kBlocks)
 template <typename T>
 pcops_status launch_volume(pcops_context* ctx, const Planes& p, int64_t images, T* volume) {
   const size_t totals = p.channels > 1 ? sizeof(Real<T>) * kRun * kThreads : 0;
-  auto kernel = fill_volume<T, 2, 2>;
-  int fields = 2;
-  if constexpr (std::is_same_v<T, float>) {
-    const int v = knob("FV", 0);
-    if (v == 1) kernel = fill_volume<T, 2, 3>;
-    if (v == 2) kernel = fill_volume<T, 4, 2>, fields = 4;
-  }
-  Tiling t = plan_tiles(ctx, p.block, fields, totals * fields);
+  Tiling t = plan_tiles(ctx, p.block, kMaxFields, totals * kMaxFields);
   t.across = pcops_ceil_div(p.width, kBreadth);
   t.down = pcops_ceil_div(p.height, t.length);
-  split_disparities(ctx, t, p.disps, images, knob("FB", 16));
+  split_disparities(ctx, t, p.disps, images, 16);
   const dim3 grid(t.across * t.down, t.chunks, images);
-  return launch(ctx, kernel, {grid, kThreads, t.shared_bytes() + totals * t.fields}, p, t, volume);
+  return launch(ctx, fill_volume<T>, {grid, kThreads, t.shared_bytes() + totals * t.fields}, p, t,
+                volume);
 }
 
 }  // namespace
 
 Planes plan_planes(const pcops_xcorrvol_args& a) {
   Planes p = {{}, int(a.height), int(a.width), int(a.disps), int(a.block)};
-  p.rows = pcops_round_up(a.height + a.block - 1, kRun);
+  p.rows = pcops_round_up(a.height + a.block - 1, kStrip);
   p.channels = a.channels;
   // Tiles and fields are always whole, so they read a little beyond the padding.
   p.sides[1].margin = p.disps + kMaxFields;
   for (Side& side : p.sides)
-    side.columns = pcops_round_up(side.margin + a.width + a.block + kBreadth, 16);
+    side.columns = pcops_round_up(side.margin + a.width + a.block + kBreadth, kStrip);
   return p;
 }
 
@@ -148,8 +150,8 @@ pcops_status allocate_planes(pcops_context* ctx, Planes& p, int64_t count, pcops
   for (Side& side : p.sides) {
     const int64_t size = count * p.rows * side.columns;
     side.pixels = reinterpret_cast<double*>(memory);
-    side.mean = side.pixels + size;
-    side.norm = side.mean + size;
+    side.level = side.pixels + size;
+    side.norm = side.level + size;
     memory += size * (16 + norm_bytes);
   }
   return PCOPS_OK;

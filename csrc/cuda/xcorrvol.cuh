@@ -2,7 +2,8 @@
 //
 // A tile is summed in two stages with a transpose through shared memory between them. In each, a
 // thread sums a run of windows while the lanes of its warp lie across the run, so every access is
-// coalesced. That is why the padded images are stored column by column.
+// coalesced. The prepared arrays are stored in strips as broad as a warp, which makes the distance
+// between the terms of a run a constant: their loads need no address arithmetic.
 #pragma once
 
 #include "common/xcorrvol.h"
@@ -15,8 +16,9 @@ constexpr int kBreadth = 32;              // a tile's size along the runs of the
 constexpr int kMaxLength = 64;            // and across them
 constexpr int kTilePitch = kBreadth + 1;  // odd, so that both stages avoid bank conflicts
 
-// base + i * pitch in one instruction. Left to itself, the compiler takes three or four, or keeps
-// every such offset in a pair of registers.
+constexpr int kStrip = 32;
+
+// base + i * pitch, with one multiplication.
 template <typename T>
 __device__ __forceinline__ T* strided(T* base, int i, int pitch) {
   T* address;
@@ -28,9 +30,12 @@ __device__ __forceinline__ T* strided(T* base, int i, int pitch) {
 
 // A group of one image's planes. Each array has `rows` by `columns` elements a plane.
 struct Side {
-  double* pixels;  // column by column
-  double* mean;
-  void* norm;  // of the type that the images compute in; 0 beyond the last row and column
+  double* pixels;  // in strips of rows
+  // In strips of columns. `level` is block * mean, so that two of them give n * mean0 * mean1.
+  double* level;
+  // Of the type that the images compute in, and 0 beyond the last row and column. It is negated
+  // for a faint window: one that varies so little that cancellation may matter.
+  void* norm;
   int margin, columns;
 };
 
@@ -42,10 +47,16 @@ struct Planes {
 
   // Where window (y, x) and padded pixel (y, x) lie in side `s`; x is negative in the margin.
   __device__ int64_t window(int s, int64_t plane, int y, int x) const {
-    return (plane * rows + y) * sides[s].columns + sides[s].margin + x;
+    const unsigned u = sides[s].margin + x;
+    return (plane * sides[s].columns + u / kStrip * kStrip) * rows + int(y * kStrip + u % kStrip);
   }
-  __device__ const double* pixel(int s, int64_t plane, int y, int x) const {
-    return sides[s].pixels + (plane * sides[s].columns + sides[s].margin + x) * rows + y;
+  __device__ double* pixel(int s, int64_t plane, unsigned y, int x) const {
+    const int within = (sides[s].margin + x) * kStrip + y % kStrip;
+    return sides[s].pixels + (plane * rows + y / kStrip * kStrip) * sides[s].columns + within;
+  }
+  template <typename R>
+  __device__ R* norms(int s) const {
+    return static_cast<R*>(sides[s].norm);
   }
   __device__ int64_t voxel(int64_t image, int d, int y, int x) const {
     return ((image * disps + d) * height + y) * width + x;
@@ -112,11 +123,11 @@ __device__ __forceinline__ void fill_products(double* tile, const Tiling& t, con
     const int row = min(y + line, p.rows - 1);
     const double* left = p.pixel(0, plane, row, x + first);
     const double* right = p.pixel(1, plane, row, x + first - d);
-    return [left, right, pitch = p.rows](int j, double* sums) {
-      const double own = __ldg(strided(left, j, pitch));
+    return [left, right](Term j, double* sums) {
+      const double own = __ldg(left + j * kStrip);
 #pragma unroll
       for (int f = 0; f < kFields; f++)
-        sums[f] = fma(own, __ldg(strided(right, j - f, pitch)), sums[f]);
+        sums[f] = fma(own, __ldg(right + (j - f) * kStrip), sums[f]);
     };
   });
 }
@@ -133,52 +144,68 @@ __device__ __forceinline__ R over_norms(R numerator, R norms) {
   return norms == 0 ? 0 : quotient;
 }
 
-// The means and norms of a run of windows, down a column.
+// The levels and norms of a run of windows, down a column.
 template <typename R>
 struct Windows {
-  double mean[kRun];
+  double level[kRun];
   R norm[kRun];
 
-  __device__ __forceinline__ void load(const Planes& p, int s, int64_t plane, int y, int x) {
-    const Side& side = p.sides[s];
-    const double* means = side.mean + p.window(s, plane, y, x);
-    const R* norms = static_cast<const R*>(side.norm) + p.window(s, plane, y, x);
+  __device__ __forceinline__ Windows(const Planes& p, int s, int64_t plane, int y, int x) {
+    const int64_t at = p.window(s, plane, y, x);
 #pragma unroll
     for (int i = 0; i < kRun; i++) {
-      mean[i] = __ldg(strided(means, i, side.columns));
-      norm[i] = __ldg(strided(norms, i, side.columns));
+      level[i] = __ldg(p.sides[s].level + at + i * kStrip);
+      norm[i] = __ldg(p.norms<R>(s) + at + i * kStrip);
     }
+  }
+
+  __device__ __forceinline__ bool any_faint() const {
+    int signs = 0;
+#pragma unroll
+    for (int i = 0; i < kRun; i++) signs |= __float_as_int(static_cast<float>(norm[i]));
+    return signs < 0;
   }
 };
 
-// The correlations of the run at (y, x), from a field of fill_products.
+// `dot` again for the pair at (y, x), if cancellation may have spoilt it.
 template <typename R>
-__device__ __forceinline__ void correlate(R (&scores)[kRun], const double* field, const Planes& p,
-                                          const Windows<R>& left, const Windows<R>& right,
-                                          int64_t plane, int y, int x, int d) {
+__device__ __forceinline__ R trusted_dot(R dot, const Planes& p, int64_t plane, int y, int x,
+                                         int d) {
+  const int64_t l = p.window(0, plane, y, x), r = p.window(1, plane, y, x - d);
+  const double left = p.sides[0].level[l], right = p.sides[1].level[r];
+  const R norms = fabs(p.norms<R>(0)[l] * p.norms<R>(1)[r]);
+  if (!(norms > 0 && norms + XCORR_EPS < fabs(left * right) * xcorr_trusted_share(sizeof(R) == 8)))
+    return dot;
+  const double means[2] = {left / p.block, right / p.block};
+  double sum = 0;
+#pragma unroll 1
+  for (int v = y; v < y + p.block; v++) {
+    const double *a = p.pixel(0, plane, v, x), *b = p.pixel(1, plane, v, x - d);
+#pragma unroll 1
+    for (int i = 0; i < p.block; i++)
+      sum += (a[i * kStrip] - means[0]) * (b[i * kStrip] - means[1]);
+  }
+  return sum;
+}
+
+// The centred sums of products of the run at (y, x), from a field of fill_products and the
+// products of the pairs' levels.
+template <typename R>
+__device__ __forceinline__ void centre(R (&dots)[kRun], const double* field, const Planes& p,
+                                       const double (&levels)[kRun], bool faint, int64_t plane,
+                                       int y, int x, int d) {
   double sums[kRun];
   read_tile(sums, field, p.block);
-  const double count = p.block * p.block;
-  unsigned doubtful = 0;
 #pragma unroll
-  for (int i = 0; i < kRun; i++) {
-    const double level = left.mean[i] * right.mean[i] * count;
-    const R norms = left.norm[i] * right.norm[i];
-    scores[i] = over_norms(static_cast<R>(sums[i] - level), norms);
-    const R trusted = fabs(static_cast<R>(level)) * xcorr_trusted_share(sizeof(R) == 8);
-    if (norms + R(XCORR_EPS) < trusted && norms > 0) doubtful |= 1U << i;
-  }
-  for (; doubtful != 0; doubtful &= doubtful - 1) {
-    const int at = __ffs(doubtful) - 1;
-    const int64_t l = p.window(0, plane, y + at, x), r = p.window(1, plane, y + at, x - d);
-    const double dot =
-        centred_dot(p.pixel(0, plane, y + at, x), p.rows, p.sides[0].mean[l],
-                    p.pixel(1, plane, y + at, x - d), p.rows, p.sides[1].mean[r], p.block);
-    const R norms =
-        static_cast<const R*>(p.sides[0].norm)[l] * static_cast<const R*>(p.sides[1].norm)[r];
+  for (int i = 0; i < kRun; i++) dots[i] = sums[i] - levels[i];
+  if (!faint) return;
+  // The run rotates, so that it is indexed by constants only and stays in registers.
+#pragma unroll 1
+  for (int turn = 0; turn < kRun; turn++) {
+    const R dot = trusted_dot(dots[0], p, plane, y + turn, x, d);
 #pragma unroll
-    for (int i = 0; i < kRun; i++)
-      scores[i] = i == at ? over_norms(static_cast<R>(dot), norms) : scores[i];
+    for (int i = 1; i < kRun; i++) dots[i - 1] = dots[i];
+    dots[kRun - 1] = dot;
   }
 }
 

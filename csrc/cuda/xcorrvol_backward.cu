@@ -5,20 +5,18 @@
 // to the block's trail as it leaves. A later kernel adds up the trails in a fixed order.
 #include <algorithm>
 
-#include "cuda/knob.h"
 #include "cuda/xcorrvol.cuh"
 
 namespace pcops::xcorr {
 namespace {
 
-constexpr int kFields = 2;
+constexpr int kFields = 2;  // more would not leave the registers for the sums
 
 // The partial sums of one launch. A block leaves a line for each row of its tile and each side:
 // entry t is the tile's last column minus t, less the block's first disparity on the right side.
 struct Trails {
   Tiling tiling;
   int width, rows;  // of a tile, and of a plane
-  bool by_column;   // rows are adjacent in memory, rather than entries
   bool wanted[2];
 
   __host__ __device__ int entries(int s) const { return width + s * tiling.chunk; }
@@ -27,20 +25,27 @@ struct Trails {
   }
   __device__ int64_t at(int s, int64_t plane, int chunk, int tile, int y, int t) const {
     const int64_t block = (plane * tiling.chunks + chunk) * tiling.across + tile;
-    return by_column ? (block * entries(s) + t) * rows + y : (block * rows + y) * entries(s) + t;
+    return (block * entries(s) + t) * rows + y;
   }
   __device__ int64_t own(int s, int y, int t) const {
     return at(s, blockIdx.z, blockIdx.y, blockIdx.x % tiling.across, y, t);
   }
 
-  // Calls `visit` with the place of each partial sum of (y, x).
-  template <typename Visit>
-  __device__ void for_each(int s, int disps, int64_t plane, int y, int x, Visit visit) const {
+  // Calls visit(i, place) for each partial sum of (y, x + i), for i below kCount.
+  template <int kCount, typename Visit>
+  __device__ __forceinline__ void for_each(int s, int disps, int64_t plane, int y, int x,
+                                           Visit visit) const {
     for (int chunk = 0; chunk < tiling.chunks; chunk++) {
-      const int d = chunk * tiling.chunk;
-      const int first = x + s * d, last = x + s * (min(d + tiling.chunk, disps) - 1);
-      for (int tile = max(first, 0) / width; tile < tiling.across && tile * width <= last; tile++) {
-        visit(at(s, plane, chunk, tile, y, tile * width + width - 1 - first));
+      const int d = chunk * tiling.chunk, first = x + s * d;
+      const unsigned filled = width + s * (min(tiling.chunk, disps - d) - 1);
+      for (int tile = max(first, 0) / width; tile < tiling.across; tile++) {
+        const int entry = tile * width + width - 1 - first;
+        if (entry - kCount + 1 >= int(filled)) break;
+        const int64_t place = at(s, plane, chunk, tile, y, entry);
+#pragma unroll
+        for (int i = 0; i < kCount; i++) {
+          if (unsigned(entry - i) < filled) visit(i, place - i * rows);
+        }
       }
     }
   }
@@ -49,19 +54,30 @@ struct Trails {
 // For each side, the sums over a window's pairs that give its offset and its slope.
 template <typename R>
 struct WindowSums {
-  double* means[2];
+  double* levels[2];
   R* scores[2];
 };
 
-// Moves a sum to the next lane, and starts a new one in the first.
-template <typename Sum>
-__device__ __forceinline__ Sum slide(Sum sum) {
-  sum = __shfl_up_sync(kFullWarp, sum, 1);
-  return lane() > 0 ? sum : 0;
-}
-
 __device__ inline void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+// Moves a sum to the next lane, and from the last to the first.
+template <typename Sum>
+__device__ __forceinline__ Sum slide(Sum sum) {
+  return __shfl_sync(kFullWarp, sum, lane() + 31);
+}
+
+template <typename Sum>
+__device__ __forceinline__ void store_run(Sum* to, const Sum (&run)[kRun]) {
+  constexpr int kEach = 16 / sizeof(Sum);
+#pragma unroll
+  for (int i = 0; i < kRun; i += kEach) {
+    Pack<Sum> pack;
+#pragma unroll
+    for (int j = 0; j < kEach; j++) pack.at[j] = run[i + j];
+    *reinterpret_cast<Pack<Sum>*>(to + i) = pack;
+  }
 }
 
 template <typename T>
@@ -80,17 +96,14 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 1 : 2)
   const T* grads =
       grad_volume + p.voxel((p.first + plane) / p.channels, first, y, min(x, p.width - 1));
 
-  double means[2][kRun] = {};
+  double levels[2][kRun] = {};
   R scores[2][kRun] = {};
-  const auto leave = [&](int s, int entry) {
-    const int64_t at = trails.own(s, y, entry);
-#pragma unroll
-    for (int i = 0; i < kRun; i++) {
-      __stcg(strided(out.means[s] + at, i, trails.entries(s)), means[s][i]);
-      __stcg(strided(out.scores[s] + at, i, trails.entries(s)), scores[s][i]);
-    }
+  int64_t trail = trails.own(1, y, 31 - lane());
+  const auto leave = [&](int s, int64_t at) {
+    store_run(out.levels[s] + at, levels[s]);
+    store_run(out.scores[s] + at, scores[s]);
   };
-  for (int step = 0; step < count; step++, grads += area) {
+  for (int step = 0; step < count; step++, grads += area, trail += trails.rows) {
     const int f = step & (t.fields - 1), d = first + step;
     if (has_run && step + kFields < count)
       prefetch(grads + kFields * area + min(lane() % kRun, last_row) * p.width);
@@ -98,28 +111,34 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 1 : 2)
     if (!has_run) continue;
     T grad[kRun];
 #pragma unroll
-    for (int i = 0; i < kRun; i++) grad[i] = __ldcs(strided(grads, min(i, last_row), p.width));
-    Windows<R> left, right;
-    left.load(p, 0, plane, y, x);
-    right.load(p, 1, plane, y, x - d);
-    R scaled[kRun], score[kRun];
+    for (int i = 0; i < kRun; i++) grad[i] = i <= last_row ? __ldcs(grads + i * p.width) : T{};
+    const Windows<R> left(p, 0, plane, y, x), right(p, 1, plane, y, x - d);
+    // The windows are used up before the tile is read, for there are no registers to hold both.
+    double products[kRun];
+    R shares[kRun], dots[kRun];
 #pragma unroll
     for (int i = 0; i < kRun; i++) {
-      const R norms = left.norm[i] * right.norm[i];
+      const R norms = fabs(left.norm[i] * right.norm[i]);
       const R weight = over_norms(static_cast<R>(grad[i]), norms);
-      scaled[i] = weight * norms;
-      means[0][i] += weight * right.mean[i];
-      means[1][i] = slide(means[1][i]) + weight * left.mean[i];
+      shares[i] = weight * (norms * reciprocal(norms + R(XCORR_EPS)));
+      products[i] = real_product(left.level[i], right.level[i]);
+      levels[0][i] += weight * right.level[i];
+      levels[1][i] = slide(levels[1][i]) + weight * left.level[i];
     }
-    correlate(score, tile + f * t.field_size(), p, left, right, plane, y, x, d);
+    centre(dots, tile + f * t.field_size(), p, products, left.any_faint() | right.any_faint(),
+           plane, y, x, d);
 #pragma unroll
     for (int i = 0; i < kRun; i++) {
-      scores[0][i] += scaled[i] * score[i];
-      scores[1][i] = slide(scores[1][i]) + scaled[i] * score[i];
+      scores[0][i] += shares[i] * dots[i];
+      scores[1][i] = slide(scores[1][i]) + shares[i] * dots[i];
     }
-    if (trails.wanted[1] && (lane() == 31 || step == count - 1)) leave(1, step + 31 - lane());
+    if (trails.wanted[1] && (lane() == 31 || step == count - 1)) {
+      leave(1, trail);
+#pragma unroll
+      for (int i = 0; i < kRun; i++) levels[1][i] = 0, scores[1][i] = 0;
+    }
   }
-  if (has_run && trails.wanted[0]) leave(0, 31 - lane());
+  if (has_run && trails.wanted[0]) leave(0, trails.own(0, y, 31 - lane()));
 }
 
 // Each window's offset and slope, for the side and plane of blockIdx.y and z.
@@ -134,16 +153,27 @@ __global__ void __launch_bounds__(kThreads)
                    const __grid_constant__ Terms terms) {
   const int s = blockIdx.y;
   const Side& side = p.sides[s];
-  const int y = thread_index() / side.columns, x = thread_index() % side.columns - side.margin;
+  // The trails run down the columns and the windows along the rows, so a warp takes some of each.
+  const int64_t run = thread_index() / kRun;
+  const int y = run / side.columns * kRun + threadIdx.x % kRun;
+  const int x = run % side.columns - side.margin;
   if (!trails.wanted[s] || y >= p.height || x >= p.width) return;
-  double means = 0, scores = 0;
-  trails.for_each(s, p.disps, blockIdx.z, y, x, [&](int64_t i) {
-    means += sums.means[s][i];
-    scores += sums.scores[s][i];
-  });
   const int64_t at = p.window(s, blockIdx.z, y, x);
-  const double slope = xcorr_slope(scores, static_cast<const R*>(side.norm)[at]);
-  terms.sides[s][at] = {slope * side.mean[at] - means, slope};
+  const double level = side.level[at], norm = p.norms<R>(s)[at];
+  double levels = 0, scores = 0;
+  trails.for_each<1>(s, p.disps, blockIdx.z, y, x, [&](int, int64_t i) {
+    levels += __ldg(sums.levels[s] + i);
+    scores += __ldg(sums.scores[s] + i);
+  });
+  const double slope = xcorr_slope(scores, norm);
+  terms.sides[s][at] = {(slope * level - levels) / p.block, slope};
+}
+
+// Keeps a choice between two floats from becoming one between two doubles, at twice the cost.
+__device__ inline double widened(double x) { return x; }
+__device__ inline double widened(float x) {
+  asm("" : "+f"(x));
+  return x;
 }
 
 struct PixelSums {
@@ -174,26 +204,31 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 1 : 2)
 
   const auto weights_at = [&](int d, int line, int start) {
     const int column = x0 + line - (p.block - 1);
-    int top = y0 + start - (p.block - 1);
-    asm volatile("" : "+r"(top));  // or each row's clamp is hoisted, and spilled
-    const int u = min(max(column, 0), p.width - 1);
-    const R* left = static_cast<const R*>(p.sides[0].norm) + p.window(0, plane, 0, u);
-    const R* right = static_cast<const R*>(p.sides[1].norm) + p.window(1, plane, 0, u - d);
-    const T* grads = grad_volume + p.voxel(image, d, 0, u);
-    const T* next = grads + (d + 1 < p.disps ? area : 0);
+    const int top = y0 + start - (p.block - 1), u = min(max(column, 0), p.width - 1);
+    // Rows above the image read other prepared values, which go unused.
+    const R* left = p.norms<R>(0) + p.window(0, plane, top, u);
+    const R* right[kFields];
+    const T* grads[kFields];
+#pragma unroll
+    for (int f = 0; f < kFields; f++) {
+      right[f] = p.norms<R>(1) + p.window(1, plane, top, u - d - f);
+      grads[f] = grad_volume + p.voxel(image, min(d + f, p.disps - 1), 0, u);
+    }
     if (d + 2 * kFields <= first + count) {
       const int ahead = min(top + p.block - 1 + lane() % kRun, p.height - 1);
-      prefetch(strided(grads + (kFields + lane() / kRun % kFields) * area, ahead, p.width));
+      prefetch(grads[0] + (kFields + lane() / kRun % kFields) * area + int64_t{ahead} * p.width);
     }
-    // Beyond the image, a window of the edge stands in, as if it were flat.
-    return [=, &p](int j, double* sums) {
-      const int v = min(max(top + j, 0), p.height - 1);
-      const R norm = __ldg(strided(left, v, p.sides[0].columns));
-      const R own = u == column && v == top + j ? norm : 0;
+    const unsigned rows = u == column ? p.height : 0;
+    return [=, width = p.width, last = p.height - 1U](Term j, double* sums) {
+      const int v = min(unsigned(top + int(j)), last);
+      const bool inside = unsigned(top + int(j)) < rows;
+      const R own = __ldg(left + j * kStrip);
 #pragma unroll
       for (int f = 0; f < kFields; f++) {
-        const R grad = static_cast<R>(__ldg(strided(f ? next : grads, v, p.width)));
-        sums[f] += over_norms(grad, own * __ldg(strided(right, v, p.sides[1].columns) - f));
+        const R grad = static_cast<R>(__ldg(strided(grads[f], v, width)));
+        const R norms = fabs(own * __ldg(right[f] + j * kStrip));
+        const R weight = grad * reciprocal(norms + R(XCORR_EPS));
+        sums[f] += widened(inside && norms != 0 ? weight : 0);
       }
     };
   };
@@ -211,14 +246,14 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 1 : 2)
     if (trails.wanted[0]) {
       const double* right = p.pixel(1, plane, row, x - d);
 #pragma unroll
-      for (int i = 0; i < kRun; i++) sums[0][i] += weights[i] * __ldg(strided(right, i, p.rows));
+      for (int i = 0; i < kRun; i++) sums[0][i] += weights[i] * __ldg(right + i * kStrip);
     }
     if (!trails.wanted[1]) continue;
     const double* left = p.pixel(0, plane, row, x);
 #pragma unroll
     for (int i = kRun - 1; i >= 0; i--) {
       // Columns beyond the padding are copies too, and may be NaN, but no window holds them.
-      const double pixel = x + i < p.width + p.block - 1 ? __ldg(strided(left, i, p.rows)) : 0;
+      const double pixel = x + i < p.width + p.block - 1 ? __ldg(left + i * kStrip) : 0;
       sums[1][i] = (i > 0 ? sums[1][i - 1] : 0) + weights[i] * pixel;
     }
     double& leaving = ring_at(last_entry + step);
@@ -239,8 +274,8 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 1 : 2)
   }
 }
 
-// Writes each padded pixel's gradient over the side's means, which have served their purpose.
-__global__ void __launch_bounds__(kThreads)
+// Writes each padded pixel's gradient over the side's levels, which have served their purpose.
+__global__ void __launch_bounds__(kThreads, 3)
     finish_pixels(const __grid_constant__ Planes p, const __grid_constant__ Trails trails,
                   const Tiling t, const __grid_constant__ PixelSums sums,
                   const __grid_constant__ Terms terms) {
@@ -259,10 +294,11 @@ __global__ void __launch_bounds__(kThreads)
   for (int part = 0; part < 2; part++) {
     fill_tile<1>(tile, t, p.block, [&](int line, int start) {
       const int u = x0 + line - (p.block - 1), top = y0 + start - (p.block - 1);
-      const double* column = &terms.sides[s][p.window(s, plane, top, u)].x + part;
-      return [=, &p, &side](int j, double* sum) {
+      const double* column =
+          &terms.sides[s][p.window(s, plane, top, max(u, -side.margin))].x + part;
+      return [=, &p, &side](Term j, double* sum) {
         const bool inside = u >= -side.margin && u < p.width && top + j >= 0 && top + j < p.height;
-        *sum += inside ? __ldg(column + int64_t{j} * 2 * side.columns) : 0;
+        *sum += inside ? __ldg(column + j * 2 * kStrip) : 0;
       };
     });
     if (!has_run) continue;
@@ -272,12 +308,12 @@ __global__ void __launch_bounds__(kThreads)
     for (int i = 0; i < kRun; i++)
       grads[i] += part ? -held[i] * *p.pixel(s, plane, y, min(x + i, end)) : held[i];
   }
+  if (!has_run || x >= end) return;
+  trails.for_each<kRun>(s, p.disps, plane, y, x,
+                        [&](int i, int64_t at) { grads[i] += __ldg(sums.sides[s] + at); });
 #pragma unroll
   for (int i = 0; i < kRun; i++) {
-    if (!has_run || x + i >= end) break;
-    trails.for_each(s, p.disps, plane, y, x + i,
-                    [&](int64_t at) { grads[i] += sums.sides[s][at]; });
-    side.mean[p.window(s, plane, y, x + i)] = grads[i];
+    if (x + i < end) side.level[p.window(s, plane, y, x + i)] = grads[i];
   }
 }
 
@@ -288,14 +324,14 @@ __global__ void __launch_bounds__(kThreads)
   const int s = blockIdx.y;
   if (!a.grads[s]) return;
   const Side& side = p.sides[s];
-  const double* plane = side.mean + p.window(s, blockIdx.z, 0, -side.margin);
   const auto sum_copies = [&](int y, int x, int first, int stride) {
     const xcorr_copies down = copies_of(y, p.height, p.block, 0);
     const xcorr_copies along = copies_of(x, p.width, p.block, side.margin);
     double sum = 0;
     for (int64_t u = along.begin + first; u < along.end; u += stride) {
+      const double* column = side.level + p.window(s, blockIdx.z, 0, u - side.margin);
 #pragma unroll 4
-      for (int64_t v = down.begin; v < down.end; v++) sum += plane[v * side.columns + u];
+      for (int v = down.begin; v < down.end; v++) sum += column[v * kStrip];
     }
     return sum;
   };
@@ -323,9 +359,8 @@ Trails plan_trails(const pcops_context* ctx, const pcops_xcorrvol_args& a, int64
   trails.width = of_pixels ? t.length : kBreadth;
   t.across = pcops_ceil_div(a.width + padding, trails.width);
   t.down = pcops_ceil_div(a.height + padding, tile_rows);
-  split_disparities(ctx, t, a.disps, planes, knob(of_pixels ? "TB" : "GB", 5));
+  split_disparities(ctx, t, a.disps, planes, 5);
   trails.rows = t.down * tile_rows;
-  trails.by_column = of_pixels;
   for (int s = 0; s < 2; s++) trails.wanted[s] = a.grads[s] != nullptr;
   return trails;
 }
@@ -348,8 +383,9 @@ struct Backward {
       const int64_t trail =
           std::max<int64_t>(count + count * sizeof(R) / 8, pixels.size(s, planes));
       PCOPS_SCRATCH(ctx, terms.sides[s], size + pcops_ceil_div(trail, 2));
-      pixel_sums.sides[s] = window_sums.means[s] = reinterpret_cast<double*>(terms.sides[s] + size);
-      window_sums.scores[s] = reinterpret_cast<R*>(window_sums.means[s] + count);
+      pixel_sums.sides[s] = window_sums.levels[s] =
+          reinterpret_cast<double*>(terms.sides[s] + size);
+      window_sums.scores[s] = reinterpret_cast<R*>(window_sums.levels[s] + count);
     }
     return PCOPS_OK;
   }
@@ -360,7 +396,8 @@ struct Backward {
       return Shape{dim3(t.across * t.down, t.chunks, planes), kThreads, t.shared_bytes() + more};
     };
     const auto rows_of = [&](int64_t columns) {
-      return Shape{dim3(blocks_for(p.height * columns, kThreads), 2, planes), kThreads};
+      return Shape{dim3(blocks_for(pcops_round_up(p.height, kRun) * columns, kThreads), 2, planes),
+                   kThreads};
     };
     Tiling t = pixels.tiling;
     t.fields = 1;
