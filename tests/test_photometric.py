@@ -59,6 +59,18 @@ def test_shapes(backend, kind, shape, block_size):
 
 
 @each_kind
+def test_rounding_does_not_pile_up_in_a_large_block(backend, kind):
+    for ours, wanted in both_ways(*torch.randn(2, 1, 1, 13, 14), 50, kind, backend):
+        assert_rounded(ours, wanted, 256)
+
+
+def test_channels_last(device):
+    images = torch.rand(2, 2, 3, 9, 12, device=device)
+    estimate, target = (image.to(memory_format=torch.channels_last) for image in images)
+    assert_equal(photometric_loss(estimate, target, 3), photometric_loss(*images, 3))
+
+
+@each_kind
 def test_equal_images_give_exactly_zero(backend, kind):
     image = torch.rand(1, 2, 20, 30)
     assert not any(ours.any() for ours, _ in both_ways(image, image, 5, kind, backend))

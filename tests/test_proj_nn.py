@@ -32,6 +32,20 @@ def test_smooth_and_scattered_projections(backend, dtype, patch_size, spread):
     assert_equal(idx, stereo.proj_nn(*inputs, patch_size))
 
 
+@pytest.mark.parametrize("dtype", REALS, ids=str)
+@pytest.mark.parametrize("shift", [(-21, 2), (-3, -4), (5, 0), (38, 3)])
+def test_a_shifted_view_runs_off_each_edge(backend, dtype, shift):
+    xyz0, xyz1 = stereo.depth_maps(2, 9, 40, 0)[0], stereo.depth_maps(2, 9, 40)[1]
+    camera = torch.tensor([[1, 0, shift[0]], [0, 1, shift[1]], [0, 0, 1]]).double()
+    idx = proj_nn(*on(backend, xyz0, xyz1, camera, dtype=dtype), 5)
+    assert_equal(idx, stereo.proj_nn(xyz0, xyz1, camera, 5))
+
+
+def test_more_images_than_a_grid_has_rows(device):
+    inputs = *stereo.depth_maps(66000, 1, 2, 1), torch.eye(3).double()
+    assert_equal(proj_nn(*on(device, *inputs), 2), stereo.proj_nn(*inputs, 2))
+
+
 @pytest.mark.parametrize("depth", [0, -1, math.nan, math.inf, -math.inf])
 def test_depths_that_find_nothing(backend, depth):
     rays, xyz1 = stereo.depth_maps(1, 5, 20, 0)

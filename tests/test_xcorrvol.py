@@ -62,6 +62,12 @@ def test_batches_too_large_for_one_pass_match_their_images(device):
         assert_rounded(ours, wanted)
 
 
+def test_channels_last(device):
+    images = torch.rand(2, 2, 3, 9, 12, device=device)
+    left, right = (image.to(memory_format=torch.channels_last) for image in images)
+    assert_equal(xcorrvol(left, right, 4, 3), xcorrvol(*images, 4, 3))
+
+
 def hard_pair(scale):
     """Texture beside bright and dark patches that vary by one step of an 8-bit colour, or less."""
     images = torch.rand(2, 1, 40, 64, dtype=torch.float64)

@@ -38,7 +38,10 @@ def _padded(image: Tensor, block: int, margin: int = 0) -> Tensor:
 
 
 def _box_sums(image: Tensor, block: int) -> Tensor:
-    return image.unfold(-2, block, 1).sum(-1).unfold(-1, block, 1).sum(-1)
+    """A reduction is the faster way down the columns, and shifted views along the rows."""
+    columns, width = image.unfold(-2, block, 1).sum(-1), image.shape[-1] - block + 1
+    first, second, *others = (columns[..., x : x + width] for x in range(block))
+    return functools.reduce(Tensor.add_, others, first + second)
 
 
 def _plain_volume(left: Tensor, right: Tensor, block: int) -> Tensor:

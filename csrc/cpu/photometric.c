@@ -18,7 +18,7 @@ typedef struct {
 // The arrays of one band. Row `reach` and column 2 * `reach` are its first pixel.
 typedef struct {
   int64_t image, y, rows;
-  real *pixels[2], *upstream, *sums[2];
+  real *pixels[2], *upstream, *sums, *pairs;
 } band;
 
 enum { ARRAYS = 5 };
@@ -26,8 +26,8 @@ enum { ARRAYS = 5 };
 static band band_of(const job* j, int64_t task, int worker) {
   const int64_t bands = pcops_ceil_div(j->a->height, BAND), y = task % bands * BAND, n = j->area;
   real* w = j->workspace + n * ARRAYS * worker;
-  return (band){task / bands, y,         pcops_min(BAND, j->a->height - y),
-                {w, w + n},   w + 2 * n, {w + 3 * n, w + 4 * n}};
+  return (band){task / bands, y,        pcops_min(BAND, j->a->height - y), {w, w + n}, w + 2 * n,
+                w + 3 * n,    w + 4 * n};
 }
 
 // Where a band's first pixel lies in plane `plane` of an array.
@@ -56,19 +56,14 @@ static void load_upstream(const job* j, const band* b) {
   }
 }
 
-static void store_scaled(const job* j, void* to, int64_t first, real* row, double scale) {
-  const int64_t width = j->a->width;
-  FOR_VECTORS(x, width) vstore(row + x, vload(row + x) * (real)scale);
-  store_row(to, j->a->dtype, first, row, width);
+static void store_scaled(const job* j, void* to, int64_t first, const real* row, double scale) {
+  store_row(to, j->a->dtype, first, row, (real)scale, j->a->width);
 }
 
-// Row y of `sums` is the sum of rows y to y + block - 1 of `terms`.
-static void sum_rows(const job* j, real* sums, const real* terms, int64_t rows) {
-  const int64_t block = j->a->block, pitch = j->pitch;
-  for (int64_t y = 0; y < rows; y += block) {
-    sum_down(sums + y * pitch, pitch, (row_terms){terms + y * pitch, pitch, NULL, 0}, block,
-             pcops_min(block, rows - y), j->a->width + 4 * j->reach);
-  }
+// Row y of b->sums is the sum of rows y to y + block - 1 of `terms`, for as many as `block` rows.
+static void sum_rows(const job* j, const band* b, const real* terms, int64_t rows) {
+  sum_down(b->sums, j->pitch, (row_terms){terms, j->pitch, NULL, 0}, j->a->block, rows,
+           j->a->width + 3 * j->reach);
 }
 
 PCOPS_INLINE vreal vpenalty(bool squared, vreal x) { return squared ? x * x : vabs(x); }
@@ -78,73 +73,93 @@ PCOPS_INLINE vreal vpenalty_slope(bool squared, vreal x) {
   return squared ? x : vselect(vlt(zero, x), vsplat(1), vselect(vlt(x, zero), vsplat(-1), zero));
 }
 
-static void box_loss(const job* j, const band* b) {
-  const pcops_photometric_args* a = j->a;
-  const bool squared = is_squared(a->kind);
-  const int64_t pitch = j->pitch;
-  real *terms = b->sums[1], *estimate = b->pixels[0], *target = b->pixels[1];
-  for (int64_t i = 0; i < b->rows + a->block - 1; i++) {
-    fill_row(terms + i * pitch, 0, pitch);
-    for (int64_t plane = b->image * a->channels; plane < (b->image + 1) * a->channels; plane++) {
-      for (int s = 0; s < 2; s++) load_padded(j, b, b->pixels[s], s, plane, i);
-      FOR_VECTORS(x, pitch) {
-        vadd_to(terms + i * pitch + x, vpenalty(squared, vload(estimate + x) - vload(target + x)));
-      }
-    }
-  }
-  sum_rows(j, b->sums[0], terms, b->rows);
-  for (int64_t y = 0; y < b->rows; y++) {
-    real* row = b->sums[0] + y * pitch + j->reach;
-    sum_along(row, estimate, a->block, a->width);
-    store_scaled(j, a->loss, first_pixel(j, b, b->image) + y * a->width, row, loss_scale(a));
+PCOPS_INLINE void add_penalties(real* restrict to, const real* estimate, const real* target,
+                                bool squared, bool first, int64_t n) {
+  for (int64_t x = 0; x < n; x++) {
+    const real term = penalty(squared, estimate[x] - target[x]);
+    to[x] = first ? term : to[x] + term;
   }
 }
 
-// Leaves in row y of sums[0] the upstream gradient of all the windows that read each pixel, as
-// often as they read it. Only the first and last pixels of an axis are read more than once.
-static void sum_readers(const job* j, const band* b) {
-  const int block = (int)j->a->block, h = (int)j->a->height, w = (int)j->a->width;
-  const int reach = (int)j->reach, skip = 1 - block % 2;
-  load_upstream(j, b);
-  sum_rows(j, b->sums[0], b->upstream + skip * j->pitch, b->rows);
-  for (int y = (int)b->y; y < b->y + b->rows; y++) {
-    real* row = b->sums[0] + (y - b->y) * j->pitch;
-    for (int v = y - reach; (y == 0 || y == h - 1) && v <= y + reach; v++) {
-      const real* upstream = b->upstream + (v - b->y + reach) * j->pitch;
-      const int more = times_read(v, y, h, block) - 1;
-      FOR_VECTORS(x, more > 0 ? j->pitch : 0) vadd_to(row + x, vload(upstream + x) * (real)more);
+// Sets row `i` of b->pairs to the penalties of its pixels, summed over channels.
+static void penalise_row(const job* j, const band* b, int64_t i) {
+  const pcops_photometric_args* a = j->a;
+  const int64_t y = pcops_clamp(b->y - j->reach + i, 0, a->height - 1), w = a->width;
+  real *row = b->pairs + i * j->pitch, *to = row + 2 * j->reach;
+  for (int64_t c = 0; c < a->channels; c++) {
+    const int64_t first = ((b->image * a->channels + c) * a->height + y) * w;
+    const real* estimate = view_row(b->pixels[0], a->images[0], a->dtype, first, w);
+    const real* target = view_row(b->pixels[1], a->images[1], a->dtype, first, w);
+    if (is_squared(a->kind)) {
+      add_penalties(to, estimate, target, true, c == 0, w);
+    } else {
+      add_penalties(to, estimate, target, false, c == 0, w);
     }
-    real first = 0, last = 0;
-    for (int i = 0; i <= reach; i++) {
-      first += row[2 * reach + i] * (real)times_read(i, 0, w, block);
-      last += row[2 * reach + w - 1 - i] * (real)times_read(w - 1 - i, w - 1, w, block);
-    }
-    sum_along(row + reach + skip, b->pixels[0], block, w);
-    memmove(row, row + reach + skip, w * sizeof(real));
-    row[0] = first;
-    row[w - 1] = last;
   }
+  replicate_ends(row, 2 * j->reach, w, w + 3 * j->reach);
+}
+
+static void box_loss(const job* j, const band* b) {
+  const pcops_photometric_args* a = j->a;
+  for (int64_t i = 0; i < a->block - 1; i++) penalise_row(j, b, i);
+  for (int64_t top = 0; top < b->rows; top += a->block) {
+    const int64_t rows = pcops_min(a->block, b->rows - top);
+    for (int64_t y = top; y < top + rows; y++) penalise_row(j, b, y + a->block - 1);
+    sum_rows(j, b, b->pairs + top * j->pitch, rows);
+    for (int64_t y = 0; y < rows; y++) {
+      real* row = b->sums + y * j->pitch + j->reach;
+      const int64_t first = first_pixel(j, b, b->image) + (top + y) * a->width;
+      sum_along(row, b->pixels[0], a->block, a->width);
+      store_scaled(j, a->loss, first, row, loss_scale(a));
+    }
+  }
+}
+
+// Turns the column sums of row `y` into the upstream gradient of all the windows that read each
+// pixel, as often as they read it. Only the first and last pixels of an axis are read repeatedly.
+static const real* sum_readers(const job* j, const band* b, real* row, int y) {
+  const int block = (int)j->a->block, h = (int)j->a->height, w = (int)j->a->width;
+  const int reach = (int)j->reach;
+  for (int v = y - reach; (y == 0 || y == h - 1) && v <= y + reach; v++) {
+    const real* upstream = b->upstream + (v - b->y + reach) * j->pitch;
+    const int more = times_read(v, y, h, block) - 1;
+    FOR_VECTORS(x, more > 0 ? w + 2 * reach : 0) vadd_to(row + x, vload(upstream + x) * (real)more);
+  }
+  real first = 0, last = 0;
+  for (int i = 0; i <= reach; i++) {
+    first += row[2 * reach + i] * (real)times_read(i, 0, w, block);
+    last += row[2 * reach + w - 1 - i] * (real)times_read(w - 1 - i, w - 1, w, block);
+  }
+  row += reach + 1 - block % 2;
+  sum_along(row, b->pixels[0], block, w);
+  row[0] = first;
+  row[w - 1] = last;
+  return row;
+}
+
+static void store_box_gradients(const job* j, const band* b, const real* readers, int64_t first) {
+  const pcops_photometric_args* a = j->a;
+  const int64_t w = a->width;
+  const real* estimate = view_row(b->pixels[0], a->images[0], a->dtype, first, w);
+  const real* target = view_row(b->pixels[1], a->images[1], a->dtype, first, w);
+  real* restrict grad = b->pairs;
+  const bool squared = is_squared(a->kind);
+  for (int64_t x = 0; x < w; x++)
+    grad[x] = penalty_slope(squared, estimate[x] - target[x]) * readers[x];
+  if (a->grads[0]) store_scaled(j, a->grads[0], first, grad, gradient_scale(a));
+  if (a->grads[1]) store_scaled(j, a->grads[1], first, grad, -gradient_scale(a));
 }
 
 static void box_gradient(const job* j, const band* b) {
   const pcops_photometric_args* a = j->a;
-  const bool squared = is_squared(a->kind);
-  const int64_t width = a->width;
-  real *estimate = b->pixels[0], *target = b->pixels[1];
-  sum_readers(j, b);
-  for (int64_t plane = b->image * a->channels; plane < (b->image + 1) * a->channels; plane++) {
-    for (int64_t y = 0; y < b->rows; y++) {
-      const int64_t first = first_pixel(j, b, plane) + y * width;
-      const real* readers = b->sums[0] + y * j->pitch;
-      for (int s = 0; s < 2; s++) load_row(b->pixels[s], a->images[s], a->dtype, first, width);
-      FOR_VECTORS(x, width) {
-        const vreal slope = vpenalty_slope(squared, vload(estimate + x) - vload(target + x));
-        vstore(estimate + x, slope * vload(readers + x));
-        vstore(target + x, -vload(estimate + x));
-      }
-      for (int s = 0; s < 2; s++) {
-        if (a->grads[s]) store_scaled(j, a->grads[s], first, b->pixels[s], gradient_scale(a));
-      }
+  load_upstream(j, b);
+  for (int64_t top = 0; top < b->rows; top += a->block) {
+    const int64_t rows = pcops_min(a->block, b->rows - top);
+    sum_rows(j, b, b->upstream + (top + 1 - a->block % 2) * j->pitch, rows);
+    for (int64_t y = top; y < top + rows; y++) {
+      const real* readers = sum_readers(j, b, b->sums + (y - top) * j->pitch, (int)(b->y + y));
+      for (int64_t plane = b->image * a->channels; plane < (b->image + 1) * a->channels; plane++)
+        store_box_gradients(j, b, readers, first_pixel(j, b, plane) + y * a->width);
     }
   }
 }
@@ -164,81 +179,100 @@ PCOPS_INLINE vreal census_root(vreal t, vreal eps) {
 #endif
 }
 
-// The pairs of one row at one offset: pixel p + x with pixel q + x.
-typedef struct {
-  int64_t p, q, count;
-  bool p_reads_q, q_reads_p;
-} pair_row;
+// A term is the same from either of its pixels, and a slope the opposite, so each is computed once:
+// for the pixels p of one row, and the pixels q that lie `dy` rows below and `dx` columns on. Row
+// reach + dx of b->pairs keeps them for q. `side` is the image to differentiate, or LOSS.
+enum { LOSS = -1 };
 
-// A term is the same from either of its pixels, so it is computed once and given to both.
-PCOPS_INLINE void add_census_terms(const band* b, pair_row r, vreal eps, bool squared) {
-  const real *estimate = b->pixels[0], *target = b->pixels[1];
-  real* sums = b->sums[0];
-  FOR_VECTORS(x, r.count) {
-    const vreal e = vload(estimate + r.p + x) - vload(estimate + r.q + x);
-    const vreal t = vload(target + r.p + x) - vload(target + r.q + x);
-    const vreal term = vpenalty(squared, e * census_root(e, eps) - t * census_root(t, eps));
-    if (r.p_reads_q) vadd_to(sums + r.p + x, term);
-    if (r.q_reads_p) vadd_to(sums + r.q + x, term);
+PCOPS_INLINE void add_pairs(const job* j, const band* b, int64_t row, int64_t dy, int side,
+                            bool squared) {
+  const int64_t reach = j->reach, after = (j->a->block - 1) / 2, pitch = j->pitch;
+  const int64_t count = j->a->width + 2 * reach, p = row * pitch + reach, q = p + dy * pitch;
+  // p's window holds q up to dx = `last_held`, and q's holds p from `first_holder` on.
+  const int64_t last_held = dy <= after ? after : -reach - 1;
+  const int64_t first = dy == 0 ? 1 : dy <= after ? -reach : -after;
+  const int64_t first_holder = pcops_max(first, -after);
+  const real *own = b->pixels[side == 1], *other = b->pixels[side != 1], *upstream = b->upstream;
+  real *sums = b->sums, *pairs = b->pairs + reach * pitch + reach;
+  const vreal eps = vsplat((real)j->a->eps), zero = vsplat(0);
+  FOR_VECTORS(x, count) {
+    const vreal own_here = vload(own + p + x), other_here = vload(other + p + x);
+    const vreal grad_here = side == LOSS ? zero : vload(upstream + p + x);
+    vreal sum = zero;
+    for (int64_t dx = first; dx <= reach; dx++) {
+      const vreal e = own_here - vload(own + q + x + dx), root = census_root(e, eps);
+      const vreal t = other_here - vload(other + q + x + dx);
+      const vreal gap = squared || side == LOSS ? e * root - t * census_root(t, eps) : e - t;
+      vreal term = vpenalty(squared, gap);
+      if (side != LOSS) {
+        vreal weight = dx >= first_holder ? vload(upstream + q + x + dx) : zero;
+        if (dx <= last_held) weight += grad_here;
+        term = vpenalty_slope(squared, gap) * (root * root * root) * weight;
+      }
+      if (side != LOSS || dx <= last_held) sum += term;
+      vstore(pairs + dx * pitch + x, term);
+    }
+    vadd_to(sums + p + x, sum);
+  }
+  FOR_VECTORS(x, count) {
+    vreal sum = zero;
+    for (int64_t dx = side == LOSS ? first_holder : first; dx <= reach; dx++)
+      sum += vload(pairs + dx * (pitch - 1) + x);
+    vadd_to(sums + q + x, side == LOSS ? sum : -sum);
   }
 }
 
-PCOPS_INLINE void add_census_slopes(const band* b, int side, pair_row r, vreal eps, bool squared) {
-  const real *own = b->pixels[side], *other = b->pixels[1 - side], *upstream = b->upstream;
-  real* sums = b->sums[side];
-  FOR_VECTORS(x, r.count) {
-    const vreal e = vload(own + r.p + x) - vload(own + r.q + x), root = census_root(e, eps);
-    const vreal t = vload(other + r.p + x) - vload(other + r.q + x);
-    const vreal gap = squared ? e * root - t * census_root(t, eps) : e - t;
-    vreal weight = r.p_reads_q ? vload(upstream + r.p + x) : vsplat(0);
-    if (r.q_reads_p) weight += vload(upstream + r.q + x);
-    const vreal slope = vpenalty_slope(squared, gap) * (root * root * root) * weight;
-    vadd_to(sums + r.p + x, slope);
-    vadd_to(sums + r.q + x, -slope);
-  }
-}
-
-static void add_pair_row(const job* j, const band* b, pair_row r, bool backward) {
-  const vreal eps = vsplat((real)j->a->eps);
-  const bool squared = is_squared(j->a->kind);
-  if (!backward && squared) add_census_terms(b, r, eps, true);
-  if (!backward && !squared) add_census_terms(b, r, eps, false);
-  for (int s = 0; s < 2 && backward; s++) {
-    if (j->a->grads[s] && squared) add_census_slopes(b, s, r, eps, true);
-    if (j->a->grads[s] && !squared) add_census_slopes(b, s, r, eps, false);
-  }
-}
-
-// Visits once each pair that has a pixel in the band.
-static void add_census_plane(const job* j, const band* b, int64_t plane, bool backward) {
-  const int64_t reach = j->reach, after = (j->a->block - 1) / 2;
-  for (int64_t i = 0; i < b->rows + 2 * reach; i++) {
+static void load_pair(const job* j, const band* b, int64_t plane) {
+  for (int64_t i = 0; i < b->rows + 2 * j->reach; i++) {
     for (int s = 0; s < 2; s++) load_padded(j, b, b->pixels[s] + i * j->pitch, s, plane, i);
   }
-  for (int64_t i = 0; i < reach + b->rows; i++) {
-    for (int64_t dy = pcops_max(reach - i, 0); dy <= reach; dy++) {
-      for (int64_t dx = dy ? -reach : 0; dx <= reach; dx++) {
-        const int64_t p = i * j->pitch + 2 * reach - pcops_max(dx, 0);
-        const pair_row r = {p, p + dy * j->pitch + dx, j->a->width + (dx < 0 ? -dx : dx),
-                            dy <= after && dx <= after, -dx <= after};
-        if (r.p_reads_q || r.q_reads_p) add_pair_row(j, b, r, backward);
-      }
+}
+
+// Adds each pair that has a pixel in the band to b->sums.
+static void add_census(const job* j, const band* b, int side) {
+  const bool squared = is_squared(j->a->kind);
+  for (int64_t i = 0; i < j->reach + b->rows; i++) {
+    for (int64_t dy = pcops_max(j->reach - i, 0); dy <= j->reach; dy++) {
+      if (side == LOSS && squared) add_pairs(j, b, i, dy, LOSS, true);
+      if (side == LOSS && !squared) add_pairs(j, b, i, dy, LOSS, false);
+      if (side != LOSS && squared) add_pairs(j, b, i, dy, side, true);
+      if (side != LOSS && !squared) add_pairs(j, b, i, dy, side, false);
     }
   }
 }
 
-static real* census_row(const job* j, real* sums, int64_t y) {
-  return sums + (j->reach + y) * j->pitch + 2 * j->reach;
+static real* census_row(const job* j, const band* b, int64_t y) {
+  return b->sums + (j->reach + y) * j->pitch + 2 * j->reach;
 }
 
 static void census_loss(const job* j, const band* b) {
   const pcops_photometric_args* a = j->a;
-  fill_row(b->sums[0], 0, j->area);
-  for (int64_t c = 0; c < a->channels; c++)
-    add_census_plane(j, b, b->image * a->channels + c, false);
+  fill_row(b->sums, 0, j->area);
+  for (int64_t c = 0; c < a->channels; c++) {
+    load_pair(j, b, b->image * a->channels + c);
+    add_census(j, b, LOSS);
+  }
   for (int64_t y = 0; y < b->rows; y++) {
     const int64_t first = first_pixel(j, b, b->image) + y * a->width;
-    store_scaled(j, a->loss, first, census_row(j, b->sums[0], y), loss_scale(a));
+    store_scaled(j, a->loss, first, census_row(j, b, y), loss_scale(a));
+  }
+}
+
+// Gives the border's pixels the gradients of their copies in the padding.
+static void fold_padding(const job* j, const band* b) {
+  const int64_t reach = j->reach, width = j->a->width, last = b->rows - 1;
+  for (int64_t i = 1; i <= reach; i++) {
+    for (int64_t x = -reach; b->y == 0 && x < width + reach; x++)
+      census_row(j, b, 0)[x] += census_row(j, b, -i)[x];
+    for (int64_t x = -reach; b->y + b->rows == j->a->height && x < width + reach; x++)
+      census_row(j, b, last)[x] += census_row(j, b, last + i)[x];
+  }
+  for (int64_t y = 0; y <= last; y++) {
+    real* row = census_row(j, b, y);
+    for (int64_t i = 1; i <= reach; i++) {
+      row[0] += row[-i];
+      row[width - 1] += row[width - 1 + i];
+    }
   }
 }
 
@@ -246,18 +280,15 @@ static void census_gradient(const job* j, const band* b) {
   const pcops_photometric_args* a = j->a;
   load_upstream(j, b);
   for (int64_t plane = b->image * a->channels; plane < (b->image + 1) * a->channels; plane++) {
-    for (int s = 0; s < 2; s++) fill_row(b->sums[s], 0, a->grads[s] ? j->area : 0);
-    add_census_plane(j, b, plane, true);
+    load_pair(j, b, plane);
     for (int s = 0; s < 2; s++) {
-      for (int64_t y = b->y; a->grads[s] && y < b->y + b->rows; y++) {
-        // A pixel on the border also stands for its copies in the padding.
-        real* row = census_row(j, b->sums[s], y - b->y);
-        const int64_t step = y == 0 || y == a->height - 1 ? 1 : pcops_max(a->width - 1, 1);
-        for (int64_t x = 0; x < a->width; x += step) {
-          row[x] = 0;
-          add_pixel_gradient(&row[x], a, s, plane, (int)y, (int)x);
-        }
-        store_scaled(j, a->grads[s], (plane * a->height + y) * a->width, row, gradient_scale(a));
+      if (!a->grads[s]) continue;
+      fill_row(b->sums, 0, j->area);
+      add_census(j, b, s);
+      fold_padding(j, b);
+      for (int64_t y = 0; y < b->rows; y++) {
+        const int64_t first = first_pixel(j, b, plane) + y * a->width;
+        store_scaled(j, a->grads[s], first, census_row(j, b, y), gradient_scale(a));
       }
     }
   }
@@ -303,8 +334,10 @@ static pcops_status run(pcops_context* ctx, const pcops_photometric_args* a, boo
   j.area = (pcops_min(BAND, a->height) + 2 * j.reach) * j.pitch;
   const int64_t tasks = a->batch * pcops_ceil_div(a->height, BAND);
   const int64_t size = pcops_min(ctx->threads, tasks) * ARRAYS * j.area;
-  PCOPS_SCRATCH(ctx, j.workspace, size);
-  fill_row(j.workspace, 0, size);
+  PCOPS_SCRATCH(ctx, j.workspace, size + LANES);
+  fill_row(j.workspace, 0, size + LANES);
+  // Aligns the column at which most loops start.
+  j.workspace += is_census(a->kind) ? LANES - 1 - (j.reach + LANES - 1) % LANES : 0;
   pcops_parallel(ctx, tasks, 1, backward ? gradient_bands : loss_bands, &j);
   return PCOPS_OK;
 }

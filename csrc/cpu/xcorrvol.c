@@ -1,30 +1,43 @@
 // Variants: f64
 #include "cpu/xcorrvol.h"
 
+#include "cpu/pages.h"
+
 static void fill_bands(void* state, int64_t begin, int64_t end, int worker) {
   const job* j = state;
   const pcops_xcorrvol_args* a = j->a;
   const workspace w = workspace_of(j, worker);
   for (int64_t task = begin; task < end; task++) {
     const band b = band_of(j, task, a->height);
-    const int64_t image = j->first_plane / a->channels + b.plane;
-    for (int64_t d = 0; d < a->disps; d++) {
+    // With several channels, w.terms holds the totals, and has room for one field.
+    const int64_t step = a->channels > 1 ? 1 : FIELDS;
+    for (int64_t d = 0; d < a->disps; d += step) {
+      const int64_t fields = pcops_min(step, a->disps - d);
       for (int64_t c = 0; c < a->channels; c++) {
-        correlate(j, (band){b.plane * a->channels + c, b.y, b.rows}, d, c ? w.terms : w.sums,
-                  w.spare);
-        FOR_VECTORS(x, c ? b.rows * j->pitch : 0) vadd_to(w.sums + x, vload(w.terms + x));
-      }
-      for (int64_t y = 0; y < b.rows; y++) {
-        const int64_t first = ((image * a->disps + d) * a->height + b.y + y) * a->width;
-        store_row(a->volume, a->dtype, first, w.sums + y * j->pitch, a->width);
+        const band plane = {b.plane * a->channels + c, b.y, b.rows};
+        sum_products(j, plane, d, fields, w);
+        for (int64_t y = 0; y < b.rows; y++) {
+          for (int64_t f = 0; f < fields; f++) {
+            real *row = correlate(j, plane, y, d, f, w), *total = w.terms + y * j->pitch;
+            FOR_VECTORS(x, c > 0 ? a->width : 0) vadd_to(row + x, vload(total + x));
+            const int64_t first = voxel_row(j, plane.plane, b.y + y, d + f);
+            if (c < a->channels - 1) {
+              memcpy(total, row, a->width * sizeof(real));
+            } else {
+              store_row(a->volume, a->dtype, first, row, 1, a->width);
+            }
+          }
+        }
       }
     }
   }
 }
 
 pcops_status PCOPS_VARIANT(pcops_xcorrvol)(pcops_context* ctx, const pcops_xcorrvol_args* a) {
+  const int64_t bytes = a->batch * a->disps * a->height * a->width * pcops_dtype_size(a->dtype);
+  pcops_prefer_huge_pages(a->volume, bytes);
   if (a->channels == 0) {
-    memset(a->volume, 0, a->batch * a->disps * a->height * a->width * pcops_dtype_size(a->dtype));
+    memset(a->volume, 0, bytes);
     return PCOPS_OK;
   }
   job j = plan(a);

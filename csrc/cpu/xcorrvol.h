@@ -7,12 +7,14 @@
 #include "cpu/image_rows.h"
 #include "cpu/parallel.h"
 
-enum { MAX_BAND = 16 };
+// Several disparities are taken at once, so that the images' rows come from the nearest cache.
+enum { FIELDS = 4, MAX_BAND = 16 };
 
 // A group of one image's planes. Every array has the padded image's shape.
 typedef struct {
   int64_t margin, pitch;
   real *pixels, *mean, *norm;
+  bool* faint;  // for each row: whether a window varies so little that cancellation may matter
   real *slope, *offset, *grad;  // only where the gradient is wanted
 } side;
 
@@ -25,19 +27,26 @@ typedef struct {
   int64_t pitch, worker_size;
 } job;
 
-// One worker's rows. `terms` holds band + block - 1 of them, `sums` a band.
+// One worker's rows. `terms` holds band + block - 1 of them, `sums` a band for each field.
 typedef struct {
   real *spare, *grad, *sums, *terms;
 } workspace;
 
 static inline workspace workspace_of(const job* j, int worker) {
   real* base = j->workspace + worker * j->worker_size;
-  return (workspace){base, base + j->pitch, base + 2 * j->pitch, base + (2 + j->band) * j->pitch};
+  return (workspace){base, base + j->pitch, base + 2 * j->pitch,
+                     base + (2 + FIELDS * j->band) * j->pitch};
 }
 
 // Where row y of a plane starts for side `s`, once it is shifted by `d`.
 PCOPS_INLINE int64_t row_at(const job* j, int s, int64_t plane, int64_t y, int64_t d) {
   return (plane * j->rows + y) * j->sides[s].pitch + (s ? j->sides[s].margin - d : 0);
+}
+
+// Where row y of a plane's image starts in the volume, at disparity `d`.
+PCOPS_INLINE int64_t voxel_row(const job* j, int64_t plane, int64_t y, int64_t d) {
+  const pcops_xcorrvol_args* a = j->a;
+  return (((j->first_plane + plane) / a->channels * a->disps + d) * a->height + y) * a->width;
 }
 
 // A task's rows, out of planes or images of `height`.
@@ -68,7 +77,10 @@ static inline void pad_rows(void* state, int64_t begin, int64_t end, int worker)
 }
 
 // Sums are taken about one of the window's own pixels, so a flat window's norm is exactly 0.
-static inline void measure_row(const side* image, int64_t at, int64_t k, int64_t n, workspace w) {
+static inline void measure_row(const job* j, const side* image, int64_t row, workspace w) {
+  const int64_t at = row * image->pitch, k = j->a->block, n = j->a->width + image->margin;
+  const real share = xcorr_trusted_share(j->a->dtype == PCOPS_F64) * (real)(k * k);
+  unsigned faint = 0;
   const real* pixels = image->pixels + at;
   real *firsts = w.spare, *seconds = w.grad;
   FOR_VECTORS(x, pcops_round_up(n, LANES) + k - 1) {
@@ -89,40 +101,64 @@ static inline void measure_row(const side* image, int64_t at, int64_t k, int64_t
       first += moved;
       second += vmuladd(step, own + moved, vload(seconds + i));
     }
-    const vreal mean = first / (real)(k * k);
-    vstore(image->mean + at + x, vload(pixels + x) + mean);
-    vstore(image->norm + at + x, vsqrt(vmax(vsplat(0), second - first * mean)));
+    const vreal step = first / (real)(k * k), mean = vload(pixels + x) + step;
+    const vreal energy = vmax(vsplat(0), second - first * step);
+    vstore(image->mean + at + x, mean);
+    vstore(image->norm + at + x, vsqrt(energy));
+    faint |= vbits(vlt(vsplat(0), energy) & vlt(energy, mean * mean * share));
   }
+  image->faint[row] = faint;
   // Lanes beyond the row count as flat windows, which take no part in anything.
-  fill_row(image->mean + at + n, 0, LANES);
-  fill_row(image->norm + at + n, 0, LANES);
+  fill_row(image->mean + at + n, 0, GROUP_LANES);
+  fill_row(image->norm + at + n, 0, GROUP_LANES);
 }
 
 static inline void measure_rows(void* state, int64_t begin, int64_t end, int worker) {
   const job* j = state;
   for (int64_t row = begin; row < end; row++) {
-    for (const side* image = j->sides; image < j->sides + 2; image++) {
-      const int64_t at = (row / j->a->height * j->rows + row % j->a->height) * image->pitch;
-      measure_row(image, at, j->a->block, j->a->width + image->margin, workspace_of(j, worker));
+    for (const side* image = j->sides; image < j->sides + 2; image++)
+      measure_row(j, image, row / j->a->height * j->rows + row % j->a->height,
+                  workspace_of(j, worker));
+  }
+}
+
+// Unless it must be `exact`, the quotient may have the precision of a float.
+PCOPS_INLINE vreal over_norms(vreal numerator, vreal norms, bool exact) {
+  const vreal divisor = norms + XCORR_EPS;
+#ifdef __AVX512F__
+  if (!exact) {
+    const vreal r = _mm512_rcp14_pd(divisor), quotient = numerator * r;
+    return _mm512_maskz_fmadd_pd(_mm512_cmp_pd_mask(norms, vsplat(0), _CMP_NEQ_UQ), quotient,
+                                 vfma(-divisor, r, vsplat(1)), quotient);
+  }
+#endif
+  (void)exact;
+  return vselect(veq(norms, vsplat(0)), vsplat(0), numerator / divisor);
+}
+
+// Sums the products down the windows of a band, for `fields` disparities from `d` on.
+static inline void sum_products(const job* j, band b, int64_t d, int64_t fields, workspace w) {
+  const side left = j->sides[0], right = j->sides[1];
+  const real* own = left.pixels + row_at(j, 0, b.plane, b.y, d);
+  const real* other = right.pixels + row_at(j, 1, b.plane, b.y, d);
+  const int64_t block = j->a->block, pitch = j->pitch, field = j->band * pitch;
+  FOR_GROUPS(x, j->a->width + block - 1) {
+    for (int64_t f = 0; f < fields; f++) {
+      const row_terms products = {own + x, left.pitch, other + x - f, right.pitch};
+      sum_down(w.sums + f * field + x, pitch, products, block, b.rows, 1);
     }
   }
 }
 
-PCOPS_INLINE vreal over_norms(vreal numerator, vreal norms) {
-  return vselect(veq(norms, vsplat(0)), vsplat(0), numerator / (norms + XCORR_EPS));
-}
-
-// Turns a row of sums of products into correlations. `l` and `r` are its places in the two sides.
-static inline void normalise_row(const job* j, real* row, int64_t l, int64_t r) {
+// Recomputes the correlations that cancellation may have spoilt. `l` and `r` are the row's places.
+static inline void mend_row(const job* j, real* row, int64_t l, int64_t r) {
   const side left = j->sides[0], right = j->sides[1];
-  const int64_t block = j->a->block, width = j->a->width;
-  const real share = xcorr_trusted_share(j->a->dtype == PCOPS_F64);
-  FOR_VECTORS(x, width) {
+  const int64_t block = j->a->block;
+  const real share = xcorr_trusted_share(j->a->dtype == PCOPS_F64) * (real)(block * block);
+  FOR_VECTORS(x, j->a->width) {
     const vreal norms = vload(left.norm + l + x) * vload(right.norm + r + x);
-    const vreal level =
-        vload(left.mean + l + x) * vload(right.mean + r + x) * (real)(block * block);
-    vstore(row + x, over_norms(vload(row + x) - level, norms));
-    unsigned doubtful = vbits(vlt(norms + XCORR_EPS, vabs(level) * share) & vlt(vsplat(0), norms));
+    const vreal means = vload(left.mean + l + x) * vload(right.mean + r + x);
+    unsigned doubtful = vbits(vlt(norms + XCORR_EPS, vabs(means) * share) & vlt(vsplat(0), norms));
     for (; doubtful; doubtful &= doubtful - 1) {
       const int64_t i = x + __builtin_ctz(doubtful);
       row[i] = centred_dot(left.pixels + l + i, left.pitch, left.mean[l + i], right.pixels + r + i,
@@ -132,16 +168,33 @@ static inline void normalise_row(const job* j, real* row, int64_t l, int64_t r) 
   }
 }
 
-// Leaves a band's correlations in `rows`.
-static inline void correlate(const job* j, band b, int64_t d, real* rows, real* spare) {
-  const side *left = &j->sides[0], *right = &j->sides[1];
-  const int64_t l = row_at(j, 0, b.plane, b.y, d), r = row_at(j, 1, b.plane, b.y, d);
-  const row_terms products = {left->pixels + l, left->pitch, right->pixels + r, right->pitch};
-  sum_down(rows, j->pitch, products, j->a->block, b.rows, j->a->width + j->a->block - 1);
-  for (int64_t y = 0; y < b.rows; y++) {
-    sum_along(rows + y * j->pitch, spare, j->a->block, j->a->width);
-    normalise_row(j, rows + y * j->pitch, l + y * left->pitch, r + y * right->pitch);
+// Turns row `y` of field `f` of sum_products into correlations, and returns it. Meanwhile it
+// fetches that row of the volume, for which the caller would otherwise wait.
+static inline real* correlate(const job* j, band b, int64_t y, int64_t d, int64_t f, workspace w) {
+  const side left = j->sides[0], right = j->sides[1];
+  const int64_t l = row_at(j, 0, b.plane, b.y + y, d + f),
+                r = row_at(j, 1, b.plane, b.y + y, d + f);
+  const int64_t block = j->a->block, width = j->a->width;
+  const bool exact = j->a->dtype == PCOPS_F64;
+  real* row = w.sums + (f * j->band + y) * j->pitch;
+  const int64_t bytes = pcops_dtype_size(j->a->dtype);
+  const char* voxels = (const char*)j->a->volume + voxel_row(j, b.plane, b.y + y, d + f) * bytes;
+  sum_threes(w.spare, row, block, width);
+  FOR_GROUPS(first, width) {
+    vreal sums[GROUP];
+    for (int64_t i = 0; i < GROUP_LANES; i += 16) __builtin_prefetch(voxels + (first + i) * bytes);
+    sum_group(sums, w.spare, row, block, first);
+    FOR_GROUP(g) {
+      const int64_t x = first + g * LANES;
+      const vreal means = vload(left.mean + l + x) * vload(right.mean + r + x);
+      const vreal norms = vload(left.norm + l + x) * vload(right.norm + r + x);
+      const vreal dot = vmuladd(means, vsplat((real)(-block * block)), sums[g]);
+      vstore(row + x, over_norms(dot, norms, exact));
+    }
   }
+  const int64_t padded_row = b.plane * j->rows + b.y + y;
+  if (left.faint[padded_row] || right.faint[padded_row]) mend_row(j, row, l, r);
+  return row;
 }
 
 static inline job plan(const pcops_xcorrvol_args* a) {
@@ -149,7 +202,7 @@ static inline job plan(const pcops_xcorrvol_args* a) {
   j.sides[1].margin = a->disps;
   for (int s = 0; s < 2; s++) j.sides[s].pitch = row_pitch(a->width + j.sides[s].margin + a->block);
   j.pitch = row_pitch(a->width + a->disps + 2 * a->block);
-  j.worker_size = (2 * j.band + a->block + 1) * j.pitch;
+  j.worker_size = ((FIELDS + 1) * j.band + a->block + 1) * j.pitch;
   return j;
 }
 
@@ -158,6 +211,7 @@ static inline pcops_status allocate(pcops_context* ctx, job* j, int64_t planes, 
   memset(j->workspace, 0, ctx->threads * j->worker_size * sizeof(real));
   for (int s = 0; s < 2; s++) {
     side* image = &j->sides[s];
+    PCOPS_SCRATCH(ctx, image->faint, planes * j->rows);
     const int64_t size = planes * j->rows * image->pitch;
     real** arrays[] = {&image->pixels, &image->mean,   &image->norm,
                        &image->slope,  &image->offset, &image->grad};

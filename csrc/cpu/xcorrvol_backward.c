@@ -5,12 +5,13 @@
 // Sets `to` to the weights `a` of one row of pairs, followed by zeros up to a whole vector.
 static void weigh_row(const job* j, real* to, int64_t plane, int64_t y, int64_t d) {
   const pcops_xcorrvol_args* a = j->a;
-  const int64_t image = (j->first_plane + plane) / a->channels, width = a->width;
+  const int64_t width = a->width;
   const real* left = j->sides[0].norm + row_at(j, 0, plane, y, d);
   const real* right = j->sides[1].norm + row_at(j, 1, plane, y, d);
-  load_row(to, a->volume, a->dtype, ((image * a->disps + d) * a->height + y) * width, width);
+  load_row(to, a->volume, a->dtype, voxel_row(j, plane, y, d), width);
   FOR_VECTORS(x, width)
-  vstore(to + x, over_norms(vload(to + x), vload(left + x) * vload(right + x)));
+  vstore(to + x,
+         over_norms(vload(to + x), vload(left + x) * vload(right + x), a->dtype == PCOPS_F64));
   fill_row(to + width, 0, LANES);
 }
 
@@ -38,13 +39,18 @@ static void differentiate_windows(void* state, int64_t begin, int64_t end, int w
       fill_row(image->slope + first, 0, b.rows * image->pitch);
       fill_row(image->offset + first, 0, b.rows * image->pitch);
     }
-    for (int64_t d = 0; d < j->a->disps; d++) {
-      correlate(j, b, d, w.sums, w.spare);
-      for (int64_t y = b.y; y < b.y + b.rows; y++) {
-        const int64_t at[2] = {row_at(j, 0, b.plane, y, d), row_at(j, 1, b.plane, y, d)};
-        weigh_row(j, w.grad, b.plane, y, d);
-        for (int s = 0; s < 2; s++) {
-          if (j->sides[s].grad) add_pairs(j, s, at, w.grad, w.sums + (y - b.y) * j->pitch);
+    for (int64_t d = 0; d < j->a->disps; d += FIELDS) {
+      const int64_t fields = pcops_min(FIELDS, j->a->disps - d);
+      sum_products(j, b, d, fields, w);
+      for (int64_t y = 0; y < b.rows; y++) {
+        for (int64_t f = 0; f < fields; f++) {
+          const int64_t at[2] = {row_at(j, 0, b.plane, b.y + y, d + f),
+                                 row_at(j, 1, b.plane, b.y + y, d + f)};
+          const real* row = correlate(j, b, y, d, f, w);
+          weigh_row(j, w.grad, b.plane, b.y + y, d + f);
+          for (int s = 0; s < 2; s++) {
+            if (j->sides[s].grad) add_pairs(j, s, at, w.grad, row);
+          }
         }
       }
     }
