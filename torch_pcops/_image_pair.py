@@ -19,12 +19,19 @@ def autocast_pair(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     return first, second
 
 
-def empty_gradient(image: Tensor, wanted: bool) -> Tensor:
-    """An operator returns tensors only, so a gradient that is not wanted has no elements."""
-    return torch.empty_like(image) if wanted else image.new_empty(0)
-
-
 def if_wanted(
     gradients: tuple[Tensor, Tensor], first: bool, second: bool
 ) -> tuple[Tensor | None, Tensor | None]:
     return gradients[0] if first else None, gradients[1] if second else None
+
+
+def new_gradients(image: Tensor, first: bool, second: bool) -> tuple[Tensor | None, Tensor | None]:
+    return torch.empty_like(image) if first else None, torch.empty_like(image) if second else None
+
+
+def as_tensors(image: Tensor, first: Tensor | None, second: Tensor | None) -> tuple[Tensor, Tensor]:
+    """An operator returns tensors only, so a gradient that is not wanted has no elements."""
+    return (
+        image.new_empty(0) if first is None else first,
+        image.new_empty(0) if second is None else second,
+    )

@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.autograd import Function
 
 from torch_pcops._arguments import dense, integer, number
-from torch_pcops._image_pair import autocast_pair, empty_gradient, if_wanted
+from torch_pcops._image_pair import as_tensors, autocast_pair, if_wanted, new_gradients
 from torch_pcops._operator import operator, raw
 
 _fill_loss = raw("photometric_loss")
@@ -56,15 +56,10 @@ def photometric_gradients(
 ) -> tuple[Tensor, Tensor]:
     estimate = dense("estimate", estimate, "B", "C", "H", "W")
     target = dense("target", target, "B", "C", "H", "W")
-    grads = empty_gradient(estimate, to_estimate), empty_gradient(target, to_target)
-    _fill_gradients(
-        dense("grad_loss", grad_loss, "B", "1", "H", "W"),
-        estimate,
-        target,
-        *_settings(block_size, kind, eps),
-        *if_wanted(grads, to_estimate, to_target),
-    )
-    return grads
+    grad_loss = dense("grad_loss", grad_loss, "B", "1", "H", "W")
+    grads = new_gradients(estimate, to_estimate, to_target)
+    _fill_gradients(grad_loss, estimate, target, *_settings(block_size, kind, eps), *grads)
+    return as_tensors(estimate, *grads)
 
 
 @_photometric_loss.gradient

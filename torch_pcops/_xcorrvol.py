@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.autograd import Function
 
 from torch_pcops._arguments import dense, integer
-from torch_pcops._image_pair import autocast_pair, empty_gradient, if_wanted
+from torch_pcops._image_pair import as_tensors, autocast_pair, if_wanted, new_gradients
 from torch_pcops._operator import operator, raw
 
 _fill_volume = raw("xcorrvol")
@@ -42,11 +42,9 @@ def _xcorrvol_backward(
     grad_volume: Tensor, left: Tensor, right: Tensor, block_size: int, to_left: bool, to_right: bool
 ) -> tuple[Tensor, Tensor]:
     left, right = left.contiguous(), right.contiguous()
-    grads = empty_gradient(left, to_left), empty_gradient(right, to_right)
-    _fill_gradients(
-        grad_volume.contiguous(), left, right, block_size, *if_wanted(grads, to_left, to_right)
-    )
-    return grads
+    grads = new_gradients(left, to_left, to_right)
+    _fill_gradients(grad_volume.contiguous(), left, right, block_size, *grads)
+    return as_tensors(left, *grads)
 
 
 @_xcorrvol.gradient

@@ -15,15 +15,12 @@ from torch_pcops._operator import operator
 from torch_pcops._photometric import KINDS, photometric_gradients, photometric_loss
 from torch_pcops._proj_nn import match_projections
 from torch_pcops._xcorrvol import xcorrvol
-
-
-def _constant(name: str, value: Tensor, *dims: str) -> Tensor:
-    return value.detach() if tensor(name, value, *dims).requires_grad else value
+from torch_pcops.compat._points import constant
 
 
 def nn_cpu(in0: Tensor, in1: Tensor) -> Tensor:
     """(N, 3), (M, 3) -> (N,) int64: the nearest of `in1`, or -1 if none has d² below 1e9."""
-    query, points = _constant("in0", in0, "N", "3"), _constant("in1", in1, "M", "3")
+    query, points = constant("in0", in0, "N", "3"), constant("in1", in1, "M", "3")
     dist2, idx = nearest_neighbor(query[None], points[None])
     return idx.masked_fill_(dist2 >= 1e9, -1)[0]
 
@@ -48,14 +45,14 @@ def proj_nn_cpu(xyz0: Tensor, xyz1: Tensor, K: Tensor, patch_size: int) -> Tenso
 def xcorrvol_cpu(in0: Tensor, in1: Tensor, n_disps: int, block_size: int) -> Tensor:
     """(C, H, W) twice -> (n_disps, H, W)."""
     dims = "C", "H", "W"
-    return xcorrvol(_constant("in0", in0, *dims), _constant("in1", in1, *dims), n_disps, block_size)
+    return xcorrvol(constant("in0", in0, *dims), constant("in1", in1, *dims), n_disps, block_size)
 
 
 def _loss_arguments(
     es: Tensor, ta: Tensor, block_size: int, type: int, eps: float
 ) -> tuple[Tensor, Tensor, int, str, float]:
     dims = "B", "C", "H", "W"
-    es, ta = _constant("es", es, *dims), _constant("ta", ta, *dims)
+    es, ta = constant("es", es, *dims), constant("ta", ta, *dims)
     kind = KINDS[integer("type", type, 0, len(KINDS) - 1)]
     if not kind.startswith("census"):
         eps = 1.0  # unused, so the original took any
@@ -75,6 +72,6 @@ def photometric_loss_backward(
     es: Tensor, ta: Tensor, grad_out: Tensor, block_size: int, type: int, eps: float
 ) -> Tensor:
     """The gradient of `es`."""
-    upstream = _constant("grad_out", grad_out, "B", "1", "H", "W")
+    upstream = constant("grad_out", grad_out, "B", "1", "H", "W")
     arguments = _loss_arguments(es, ta, block_size, type, eps)
     return photometric_gradients(upstream, *arguments, True, False)[0]

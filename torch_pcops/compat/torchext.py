@@ -5,6 +5,7 @@ As there, the only gradient is that of the photometric loss's estimate.
 
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.autograd import Function
 from torch.autograd.function import once_differentiable
@@ -58,6 +59,13 @@ class PhotometricLossFunction(Function):
         return ext_cpu.photometric_loss_backward(es, ta, grad_out, *ctx.settings), *(None,) * 4
 
 
+def _is_tracked(first: Any, second: Any) -> bool:
+    """Entering a Function takes as long as a small kernel, so untracked calls go around it."""
+    return torch.is_grad_enabled() and (
+        getattr(first, "requires_grad", False) or getattr(second, "requires_grad", False)
+    )
+
+
 def nn(in0: Tensor, in1: Tensor) -> Tensor:
     """(N, 3), (M, 3) -> (N,) int64: the nearest of `in1`, or -1 if none has d² below 1e9."""
     return ext_cpu.nn_cpu(in0, in1)
@@ -75,7 +83,8 @@ def proj_nn(xyz0: Tensor, xyz1: Tensor, K: Tensor, patch_size: int) -> Tensor:
 
 def xcorrvol(in0: Tensor, in1: Tensor, n_disps: int, block_size: int) -> Tensor:
     """(C, H, W) twice -> (n_disps, H, W). :func:`torch_pcops.xcorrvol` has the gradients."""
-    return XCorrVolFunction.apply(in0, in1, n_disps, block_size)
+    call = XCorrVolFunction.apply if _is_tracked(in0, in1) else ext_cpu.xcorrvol_cpu
+    return call(in0, in1, n_disps, block_size)
 
 
 def photometric_loss(
@@ -84,4 +93,7 @@ def photometric_loss(
     """(B, C, H, W) twice -> (B, 1, H, W). `type` may be in either case."""
     if not isinstance(type, str) or type.lower() not in KINDS:
         raise ValueError(f"type must be one of {', '.join(KINDS)}, got {type!r}")
-    return PhotometricLossFunction.apply(es, ta, block_size, KINDS.index(type.lower()), eps)
+    call = (
+        PhotometricLossFunction.apply if _is_tracked(es, ta) else ext_cpu.photometric_loss_forward
+    )
+    return call(es, ta, block_size, KINDS.index(type.lower()), eps)
