@@ -7,6 +7,7 @@ PCOPS_DISPATCHER(legacy_rank, legacy_sampling)
 PCOPS_DISPATCHER(legacy_unrank, legacy_sampling)
 PCOPS_DISPATCHER(legacy_pad, legacy_balls)
 PCOPS_DISPATCHER(legacy_finish, legacy_neighbors)
+PCOPS_DISPATCHER(legacy_weigh, pcops_legacy_weigh_args)
 PCOPS_DISPATCHER(legacy_regrid, pcops_legacy_regrid_args)
 PCOPS_DISPATCHER(legacy_hash, pcops_legacy_hash_args)
 PCOPS_DISPATCHER(legacy_find, pcops_legacy_find_args)
@@ -92,6 +93,14 @@ pcops_status pcops_legacy_knn(pcops_context* ctx, const pcops_legacy_knn_args* a
   const pcops_knn_args native = {args->pairs, args->k, work.dist2, work.idx};
   PCOPS_TRY(pcops_knn(ctx, &native));
   return slots == 0 ? PCOPS_OK : run_legacy_finish(ctx, &work, args->pairs.dtype);
+}
+
+pcops_status pcops_legacy_weigh(pcops_context* ctx, const pcops_legacy_weigh_args* args) {
+  PCOPS_TRY(validate_sizes(ctx, args->n, args->columns));
+  PCOPS_TRY(validate_real(ctx, args->dtype));
+  PCOPS_REQUIRE(ctx, args->columns >= 3, "coords must have at least three columns");
+  PCOPS_REQUIRE(ctx, args->scale > 0 && isfinite(args->scale), "scale must be positive and finite");
+  return args->n == 0 ? PCOPS_OK : run_legacy_weigh(ctx, args, args->dtype);
 }
 
 pcops_status pcops_legacy_regrid(pcops_context* ctx, const pcops_legacy_regrid_args* args) {

@@ -108,6 +108,15 @@ void legacy_share(const Tensor& idx, const Tensor& counts, const Tensor& shares)
   call.run(pcops_legacy_share, {n, v, in.indices(), sizes.as<int32_t>(), out.dtype, out.data});
 }
 
+void legacy_weigh(const Tensor& coords, const Tensor& idx_query, double scale, const Tensor& weights) {
+  Call call("calc_ti_weights");
+  Dim n{"N"}, d{"D"};
+  const Array points = call.in("coords", coords, kReals, {n, d});
+  const Array corners = call.in("idx_query", idx_query, kIndices, {8, n});
+  const Array out = call.out("weights", weights, points.dtype, {8, n});
+  call.run(pcops_legacy_weigh, {n, d, scale, points.dtype, points.data, corners.indices(), out.data});
+}
+
 void legacy_regrid(const Tensor& voxels, const MaybeTensor& table, const MaybeTensor& kept,
                    const std::vector<int64_t>& steps, const Tensor& out_voxels,
                    const MaybeTensor& out_table) {
@@ -157,6 +166,7 @@ PCOPS_BIND(legacy_knn,
 PCOPS_BIND(legacy_chamfer,
            "Tensor xyz1, Tensor xyz2, Tensor(a!) dist1, Tensor(b!) dist2, Tensor(c!) idx1, "
            "Tensor(d!) idx2")
+PCOPS_BIND(legacy_weigh, "Tensor coords, Tensor idx_query, float scale, Tensor(a!) weights")
 PCOPS_BIND(legacy_regrid,
            "Tensor voxels, Tensor? table, Tensor? kept, int[] steps, Tensor(a!) out_voxels, "
            "Tensor(b!)? out_table")

@@ -156,6 +156,30 @@ PCOPS_INLINE void legacy_share_at(const pcops_legacy_bins_args* a, int64_t i,
   }
 }
 
+PCOPS_INLINE void legacy_weigh_at(const pcops_legacy_weigh_args* a, int64_t i) {
+  const bool wide = a->dtype == PCOPS_F64;
+  double sides[3][2], weights[8], sum = 1e-8;
+  for (int axis = 0; axis < 3; axis++) {
+    const int64_t at = i * a->columns + axis;
+    const double x = wide ? ((const double*)a->points)[at] : ((const float*)a->points)[at];
+    sides[axis][1] = x / a->scale - floor(x / a->scale);
+    sides[axis][0] = 1 - sides[axis][1];
+  }
+  for (int k = 0; k < 8; k++) {
+    const double weight = sides[0][k >> 2] * sides[1][k >> 1 & 1] * sides[2][k & 1];
+    weights[k] = pcops_index_at(a->idx, k * a->n + i) == -1 ? 0 : weight;
+    sum += weights[k];
+  }
+  const double share = 1 / sum;
+  for (int k = 0; k < 8; k++) {
+    if (wide) {
+      ((double*)a->weights)[k * a->n + i] = weights[k] * share;
+    } else {
+      ((float*)a->weights)[k * a->n + i] = (float)(weights[k] * share);
+    }
+  }
+}
+
 PCOPS_INLINE void legacy_regrid_at(const pcops_legacy_regrid_args* a, int64_t i,
                                    pcops_fault_flag fault) {
   const int64_t j = pcops_checked_index(a->kept ? a->kept[i] : i, a->n, fault);

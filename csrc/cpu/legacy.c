@@ -100,6 +100,17 @@ pcops_status PCOPS_VARIANT(pcops_legacy_share)(pcops_context* ctx,
   return PCOPS_OK;
 }
 
+static void weigh_points(void* state, int64_t begin, int64_t end, int worker) {
+  (void)worker;
+  const pcops_legacy_weigh_args a = *(const pcops_legacy_weigh_args*)state;
+  for (int64_t i = begin; i < end; i++) legacy_weigh_at(&a, i);
+}
+
+pcops_status PCOPS_VARIANT(pcops_legacy_weigh)(pcops_context* ctx, const pcops_legacy_weigh_args* a) {
+  pcops_parallel(ctx, a->n, CHUNK / 8, weigh_points, (void*)a);
+  return PCOPS_OK;
+}
+
 pcops_status PCOPS_VARIANT(pcops_legacy_regrid)(pcops_context* ctx,
                                                 const pcops_legacy_regrid_args* args) {
   const pcops_legacy_regrid_args a = *args;

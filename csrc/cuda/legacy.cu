@@ -145,6 +145,10 @@ __global__ void share_points(const pcops_legacy_bins_args a, const pcops_fault_f
   for (int64_t i = thread_index(); i < a.n; i += thread_count()) legacy_share_at(&a, i, fault);
 }
 
+__global__ void weigh_points(const pcops_legacy_weigh_args a) {
+  for (int64_t i = thread_index(); i < a.n; i += thread_count()) legacy_weigh_at(&a, i);
+}
+
 // A row of blocks for the voxels, then one for each row of the table.
 __global__ void regrid_voxels(const pcops_legacy_regrid_args a, const pcops_fault_flag fault) {
   if (blockIdx.y > 0)
@@ -210,6 +214,10 @@ extern "C" pcops_status pcops_legacy_count_cuda(pcops_context* ctx,
 extern "C" pcops_status pcops_legacy_share_cuda(pcops_context* ctx,
                                                 const pcops_legacy_bins_args* a) {
   return launch(ctx, share_points, over(a->n), *a, ctx->fault);
+}
+
+extern "C" pcops_status pcops_legacy_weigh_cuda(pcops_context* ctx, const pcops_legacy_weigh_args* a) {
+  return launch(ctx, weigh_points, over(a->n), *a);
 }
 
 extern "C" pcops_status pcops_legacy_regrid_cuda(pcops_context* ctx,

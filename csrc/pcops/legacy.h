@@ -85,6 +85,19 @@ typedef struct {
 PCOPS_API pcops_status pcops_legacy_count(pcops_context* ctx, const pcops_legacy_bins_args* args);
 PCOPS_API pcops_status pcops_legacy_share(pcops_context* ctx, const pcops_legacy_bins_args* args);
 
+// The trilinear weights of the eight corners, z fastest, of the cell that holds points[i] / scale:
+// 0 where `idx` is -1, and divided by their sum + 1e-8.
+typedef struct {
+  int64_t n, columns;  // the first three columns are x, y and z
+  double scale;
+  pcops_dtype dtype;   // PCOPS_F32 or PCOPS_F64
+  const void* points;  // (n, columns)
+  pcops_indices idx;   // (8, n)
+  void* weights;       // (8, n)
+} pcops_legacy_weigh_args;
+
+PCOPS_API pcops_status pcops_legacy_weigh(pcops_context* ctx, const pcops_legacy_weigh_args* args);
+
 // Turns voxels of pcops/voxels.h, and the table of the layer that made them, into torchsparse's.
 // With j = kept[i], or i if there is no `kept`:
 //

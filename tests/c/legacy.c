@@ -42,6 +42,15 @@ static void check_searches(pcops_context* ctx) {
   }
 }
 
+static void check_weights(pcops_context* ctx) {
+  const float point[] = {-1, 2, 4.5F, 7};
+  const int32_t idx[] = {0, 0, 0, 0, -1, -1, 0, 0};
+  float weights[8];
+  const pcops_legacy_weigh_args args = {1, 4, 2, PCOPS_F32, point, {idx, PCOPS_I32}, weights};
+  CHECK(pcops_legacy_weigh(ctx, &args) == PCOPS_OK);
+  for (int k = 0; k < 8; k++) CHECK(fabsf(weights[k] - (k > 1 ? 0 : k ? 0.25F : 0.75F)) < 1e-6F);
+}
+
 static void check_regridding(pcops_context* ctx) {
   const int32_t voxels[] = {0, 0, 0, 0, 7, -1, 2, 3}, table[] = {0, 10, 0, 11, 0, 12, 0, 13};
   int64_t kept[] = {1};
@@ -90,6 +99,7 @@ static void check_bins_and_pairs(pcops_context* ctx) {
 void test_legacy(pcops_context* ctx) {
   check_sampling(ctx);
   check_searches(ctx);
+  check_weights(ctx);
   check_regridding(ctx);
   check_hashing(ctx);
   check_bins_and_pairs(ctx);

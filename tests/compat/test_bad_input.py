@@ -154,7 +154,7 @@ def queried(queries, keys, values):
 def trilinear(points, found, scale):
     part = (points[:, :3] / scale).frac() % 1
     corners = get_kernel_offsets(2)[:, None]
-    weights = torch.where(corners == 1, part, 1 - part).prod(2).masked_fill(found.int() < 0, 0)
+    weights = torch.where(corners == 1, part, 1 - part).prod(2).masked_fill(found == -1, 0)
     return weights / (weights.sum(0) + 1e-8)
 
 
@@ -283,7 +283,7 @@ CASES = {
     "knn_cuda.KNN": Case(
         lambda k, *clouds: knn_cuda.KNN(k, True)(*clouds),
         "k xyz centres",
-        lambda k, p, q: nearest_roots(q.real, p.real, k),
+        lambda k, p, q: nearest_roots(q, p, k),
     ),
     "chamfer.forward": Case(chamfer.forward, "centres xyz", chamfer_forward),
     "chamfer.backward": Case(chamfer.backward, "centres xyz idx back bm bn", chamfer_backward),
@@ -415,7 +415,7 @@ def test_function(device, case, data):
 @given(data=st.data())
 def test_helper_operators(device, data):
     names = "_ext.furthest_point_sampling mmcv.knn mmcv.ball_query chamfer.forward sphash "
-    names += "query_forward spcount spvoxelize convert_map_forward strided_conv3d"
+    names += "query_forward spcount spvoxelize calc_ti_weights convert_map_forward strided_conv3d"
     case = CASES[data.draw(st.sampled_from(names.split()))]
     with RawCalls() as recorder:
         before = evaluate(case, make_arguments(case, device))

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_pcops._arguments import dense, integer, optional_dense, tensor
+from torch_pcops._arguments import coordinates, dense, integer, optional_dense, tensor
 from torch_pcops._operator import operator, raw
 from torch_pcops._sparse_conv import _checked_map
 from torch_pcops.compat._points import constant
@@ -17,6 +17,7 @@ _fill_hashes = raw("legacy_hash")
 _fill_positions = raw("legacy_find")
 _fill_counts = raw("legacy_count")
 _fill_shares = raw("legacy_share")
+_fill_weights = raw("legacy_weigh")
 _fill_pairs = raw("legacy_pairs")
 
 
@@ -53,6 +54,14 @@ def _shares(idx: Tensor, counts: Tensor, wide: bool) -> Tensor:
     shares = idx.new_empty((1, idx.shape[0]), dtype=torch.float64 if wide else torch.float32)
     _fill_shares(idx, counts, shares)
     return shares
+
+
+@operator("legacy_weigh(Tensor coords, Tensor idx_query, float scale) -> Tensor")
+def corner_weights(coords: Tensor, idx_query: Tensor, scale: float) -> Tensor:
+    coords = coordinates("coords", coords, "N", "4")
+    weights = coords.new_empty(8, coords.shape[0])
+    _fill_weights(coords, dense("idx_query", idx_query, "8", "N"), scale, weights)
+    return weights
 
 
 def hash_voxels(idx: Tensor) -> Tensor:

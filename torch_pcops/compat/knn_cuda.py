@@ -11,6 +11,8 @@ __version__ = "0.2"
 def _nearest(ref: Tensor, query: Tensor, k: int, transposed: bool) -> tuple[Tensor, Tensor]:
     if integer("k", k, 1) > ref.shape[1]:
         raise ValueError(f"k must not exceed the {ref.shape[1]} points of ref, got {k}")
+    if ref.is_complex() or query.is_complex():
+        raise TypeError(f"ref and query must be real, got {ref.dtype} and {query.dtype}")
     return nearest(query.float(), ref.float(), k, True, transposed, True)
 
 

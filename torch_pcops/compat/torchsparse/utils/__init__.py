@@ -22,5 +22,7 @@ def make_ntuple(x: Triple, ndim: int) -> tuple[int, ...]:
 
 
 def _positive(name: str, value: Triple) -> tuple[int, int, int]:
+    if type(value) is int:
+        return (integer(name, value, 1, 2**30),) * 3
     x, y, z = make_ntuple(value, 3)
     return integer(name, x, 1, 2**30), integer(name, y, 1, 2**30), integer(name, z, 1, 2**30)

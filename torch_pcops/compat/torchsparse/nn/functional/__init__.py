@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from torch_pcops._arguments import number, tensor
+from torch_pcops._arguments import coordinates, number, tensor
 from torch_pcops.compat import _voxels
 from torch_pcops.compat._points import constant
 from torch_pcops.compat.torchsparse._maps import checked_coords
@@ -17,9 +17,6 @@ from torch_pcops.compat.torchsparse.nn.functional.conv import spdownsample as sp
 from torch_pcops.compat.torchsparse.nn.utils import fapply
 from torch_pcops.compat.torchsparse.tensor import SparseTensor
 from torch_pcops.sparse._reduce import scatter_rows
-from torch_pcops.sparse._voxelize import _weights
-
-_UNIT_GRID = [1.0] * 6
 
 
 def _indices(name: str, value: Any, *dims: str) -> Tensor:
@@ -96,20 +93,16 @@ class DevoxelizeFunction(Function):
 def calc_ti_weights(coords: Tensor, idx_query: Tensor, scale: float = 1) -> Tensor:
     """(8, N) trilinear weights of (N, 3 or 4) points in cells of size `scale`, z fastest.
 
-    Corners whose (8, N) `idx_query` is negative get 0, and the rest are scaled to sum to 1.
+    Corners whose (8, N) `idx_query` is -1 get 0, and the rest are scaled to sum to 1.
     """
-    xyz = constant("coords", coords, "N", "4")[:, :3]
-    if xyz.shape[1] < 3 or _indices("idx_query", idx_query, "8", "N").shape != (8, xyz.shape[0]):
-        raise ValueError(
-            "coords must have shape (N, 3) or (N, 4) and idx_query (8, N), got "
-            f"{tuple(coords.shape)} and {tuple(idx_query.shape)}"
-        )
-    if not 0 < number("scale", scale) < math.inf:
-        raise ValueError(f"scale must be positive and finite, got {scale}")
-    # The caller found each point's cell with PyTorch's division, whose rounding depends on the
-    # device. Another could put a point on a cell's face into the next cell.
-    positions = xyz.to(torch.promote_types(xyz.dtype, torch.float32)) / scale
-    return _weights(positions, idx_query.int(), _UNIT_GRID)
+    coords, scale = constant("coords", coords, "N", "4"), number("scale", scale)
+    if not coords.is_floating_point() and not coords.is_complex():
+        coords = coords.float()
+    if 0 < scale < math.inf and math.frexp(scale)[0] != 0.5:
+        # The caller found each point's cell with PyTorch's division, whose rounding depends on the
+        # device. Any other could put a point that lies on a face into the next cell.
+        coords, scale = coordinates("coords", coords, "N", "4") / scale, 1.0
+    return _voxels.corner_weights(coords, idx_query, scale)
 
 
 def spcrop(
