@@ -108,13 +108,15 @@ void legacy_share(const Tensor& idx, const Tensor& counts, const Tensor& shares)
   call.run(pcops_legacy_share, {n, v, in.indices(), sizes.as<int32_t>(), out.dtype, out.data});
 }
 
-void legacy_weigh(const Tensor& coords, const Tensor& idx_query, double scale, const Tensor& weights) {
+void legacy_weigh(const Tensor& coords, const Tensor& idx_query, double scale,
+                  const Tensor& weights) {
   Call call("calc_ti_weights");
   Dim n{"N"}, d{"D"};
   const Array points = call.in("coords", coords, kReals, {n, d});
   const Array corners = call.in("idx_query", idx_query, kIndices, {8, n});
   const Array out = call.out("weights", weights, points.dtype, {8, n});
-  call.run(pcops_legacy_weigh, {n, d, scale, points.dtype, points.data, corners.indices(), out.data});
+  call.run(pcops_legacy_weigh,
+           {n, d, scale, points.dtype, points.data, corners.indices(), out.data});
 }
 
 void legacy_regrid(const Tensor& voxels, const MaybeTensor& table, const MaybeTensor& kept,

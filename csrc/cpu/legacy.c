@@ -106,7 +106,8 @@ static void weigh_points(void* state, int64_t begin, int64_t end, int worker) {
   for (int64_t i = begin; i < end; i++) legacy_weigh_at(&a, i);
 }
 
-pcops_status PCOPS_VARIANT(pcops_legacy_weigh)(pcops_context* ctx, const pcops_legacy_weigh_args* a) {
+pcops_status PCOPS_VARIANT(pcops_legacy_weigh)(pcops_context* ctx,
+                                               const pcops_legacy_weigh_args* a) {
   pcops_parallel(ctx, a->n, CHUNK / 8, weigh_points, (void*)a);
   return PCOPS_OK;
 }

@@ -216,7 +216,8 @@ extern "C" pcops_status pcops_legacy_share_cuda(pcops_context* ctx,
   return launch(ctx, share_points, over(a->n), *a, ctx->fault);
 }
 
-extern "C" pcops_status pcops_legacy_weigh_cuda(pcops_context* ctx, const pcops_legacy_weigh_args* a) {
+extern "C" pcops_status pcops_legacy_weigh_cuda(pcops_context* ctx,
+                                                const pcops_legacy_weigh_args* a) {
   return launch(ctx, weigh_points, over(a->n), *a);
 }
 
