@@ -2,6 +2,7 @@
 // Variants: any
 #include "common/extrude.h"
 
+#include "cpu/pages.h"
 #include "cpu/parallel.h"
 #include "cpu/simd.h"
 
@@ -40,7 +41,8 @@ static void fill_chunk(void* state, int64_t begin, int64_t end, int worker) {
 }
 
 pcops_status PCOPS_VARIANT(pcops_extrude)(pcops_context* ctx, const pcops_extrude_args* a) {
-  const int64_t grain = CHUNK_BYTES / (a->depth * pcops_dtype_size(a->dtype));
-  pcops_parallel(ctx, a->pixels, grain, fill_chunk, (void*)a);
+  const int64_t column_bytes = a->depth * pcops_dtype_size(a->dtype);
+  pcops_prefer_huge_pages(a->out, a->pixels * column_bytes);
+  pcops_parallel(ctx, a->pixels, CHUNK_BYTES / column_bytes, fill_chunk, (void*)a);
   return PCOPS_OK;
 }

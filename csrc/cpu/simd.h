@@ -166,6 +166,13 @@ PCOPS_INLINE void vnarrow(scalar* to, vreal v) {
 #if defined(PCOPS_TYPE_F16) && defined(X86)
   const vscalar stored = (vscalar)(VECTOR_TO_F16(v, _MM_FROUND_TO_NEAREST_INT));
   memcpy(to, &stored, sizeof stored);
+#elif defined(PCOPS_TYPE_BF16)
+  // GCC does not vectorise `narrow` once it is inlined.
+  typedef uint32_t vwords __attribute__((vector_size(VECTOR_BYTES)));
+  const vwords bits = (vwords)v, nan = (vwords)(v != v);
+  const vwords rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  const vscalar stored = __builtin_convertvector((rounded & ~nan) | (0x7fc0 & nan), vscalar);
+  memcpy(to, &stored, sizeof stored);
 #else
   FOR_LANES(i) to[i] = narrow(v[i]);
 #endif

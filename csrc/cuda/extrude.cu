@@ -5,7 +5,7 @@ namespace pcops {
 namespace {
 
 constexpr int kThreads = 128;
-constexpr int kPacksPerLane = 4;
+constexpr int kPacksPerLane = 2;
 
 // Levels z to z + N - 1 of a column. All but one pack of a column are uniform.
 template <typename T, int N>
