@@ -20,7 +20,7 @@ from torch.nn.functional import cross_entropy, normalize
 from torch_pcops.models import PointNet2Segmenter
 
 CLASSES = ["sphere", "cube", "tube", "cone", "torus"]
-PLACES = [[-0.5, -0.5, 0.0], [0.5, -0.5, 0.0], [-0.5, 0.5, 0.0], [0.5, 0.5, 0.0]]
+PLACES = 4  # the corners of a square
 POINTS_PER_SHAPE = 384
 PADDING = -100  # the label that cross_entropy ignores
 
@@ -42,7 +42,7 @@ def surfaces(shape: tuple[int, ...], rng: torch.Generator) -> Tensor:
 
 def scenes(count: int, rng: torch.Generator) -> tuple[Tensor, Tensor, Tensor]:
     """Points (count, N, 3), labels (count, N) and lengths (count,): two to four shapes each."""
-    device, shapes = rng.device, (count, len(PLACES))
+    device, shapes = rng.device, (count, PLACES)
 
     def uniform(*size: int) -> Tensor:
         return torch.rand(size, generator=rng, device=device)
@@ -52,12 +52,13 @@ def scenes(count: int, rng: torch.Generator) -> tuple[Tensor, Tensor, Tensor]:
     first, second = normalize(torch.randn(2, *shapes, 3, generator=rng, device=device), dim=-1)
     second = normalize(first.cross(second, -1), dim=-1)
     rotation = torch.stack([first, second, first.cross(second, -1)], -1)
-    places = torch.tensor(PLACES, device=device)[uniform(*shapes).argsort()]
+    corner = uniform(*shapes).argsort()
+    places = torch.stack([corner % 2 - 0.5, corner // 2 - 0.5, 0.0 * corner], -1)
     centres = places + 0.4 * (uniform(*shapes, 3) - 0.5)
     points = points @ rotation * (0.22 + 0.1 * uniform(*shapes, 1, 1)) + centres[:, :, None]
     points += 0.01 * (uniform(*points.shape) - 0.5)
 
-    lengths = (2 + 3 * uniform(count)).long().clamp(max=4) * POINTS_PER_SHAPE
+    lengths = (2 + 3 * uniform(count)).long().clamp(max=PLACES) * POINTS_PER_SHAPE
     padding = torch.arange(labels[0].numel(), device=device) >= lengths[:, None]
     # Shuffled, or the order of the points would tell the shapes apart.
     order = (uniform(*padding.shape) + 2 * padding).argsort()
@@ -81,7 +82,7 @@ class PerPointMLP(nn.Module):
 def train(model: nn.Module, args: argparse.Namespace, rng: torch.Generator, say: Callable) -> None:
     if distributed.is_initialized():
         model = nn.parallel.DistributedDataParallel(model)
-    optimizer = torch.optim.AdamW(model.parameters())
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, args.lr, total_steps=args.steps)
     start = time.perf_counter()
     for step in range(1, args.steps + 1):
@@ -114,7 +115,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     add = parser.add_argument
     add("--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu")
-    add("--steps", type=int, default=500)
+    add("--steps", type=int, default=300)
     add("--batch-size", type=int, default=16, help="scenes a step, for each process")
     add("--lr", type=float, default=5e-3, help="the peak learning rate")
     add("--held-out", type=int, default=256, help="scenes to evaluate on")

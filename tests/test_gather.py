@@ -37,9 +37,19 @@ def arguments(op, idx, channels, points, device, dtype=torch.float32):
 
 
 def assert_matches_reference(op, inputs):
-    wanted = evaluate(interpolate if op is interpolate_points else group, exact(inputs))
+    wide = {name: x.double() if x.is_floating_point() else x for name, x in inputs.items()}
+    wanted = evaluate(interpolate if op is interpolate_points else group, wide)
     for actual, expected in zip(evaluate(op, inputs), wanted, strict=True):
         assert_equal(actual, expected.to(actual.dtype))
+
+
+def assert_backward_adds(points, columns, device, dtype):
+    idx = torch.randint(-1, points, (2, columns), device=device)
+    grad, sums = (torch.randint(4, (2, 5, n)).to(device, dtype) for n in (columns, points))
+    expected = sums + torch.ops.torch_pcops.gather_points_backward(grad, idx, points)
+    deterministic = torch.are_deterministic_algorithms_enabled()
+    torch.ops.torch_pcops_raw.gather_points_backward(grad, idx, deterministic, sums, True)
+    assert_equal(sums, expected)
 
 
 @pytest.mark.parametrize(
@@ -87,6 +97,49 @@ def test_shapes_on_every_path(backend, _either_mode, op, dtype):
     for number, (b, c, n, m, k) in enumerate(SHAPES):
         idx = torch.randint(-1, n, (b, m, k), dtype=torch.int32 if number % 2 else torch.int64)
         assert_matches_reference(op, arguments(op, idx, c, n, backend, dtype))
+
+
+@pytest.mark.cuda
+@each_op
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_long_rows_that_are_read_often(_either_mode, op, dtype):
+    idx = torch.randint(-1, 120_001, (2, 60_001, 5))
+    assert_matches_reference(op, arguments(op, idx, 19, 120_001, "cuda", dtype))
+
+
+@each_op
+@pytest.mark.parametrize("columns", [1, 1003])
+def test_few_reads_from_features_beyond_the_cache(device, op, columns):
+    idx = torch.randint(-1, 40_003, (2, columns, 3))
+    assert_matches_reference(op, arguments(op, idx, 17, 40_003, device))
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize(("points", "columns"), [(40, 33), (2048, 2048), (1_500_000, 1999)])
+def test_indices_that_never_repeat(dtype, points, columns):
+    idx = torch.stack([torch.randperm(points)[:columns] for _ in range(3)])[..., None]
+    idx[1, ::7] = -1
+    idx[2, -1] = idx[2, 0]
+    assert_matches_reference(gather_points, arguments(gather_points, idx, 5, points, "cuda", dtype))
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_every_kernel_once(_either_mode, dtype):
+    """Few launches, for compute-sanitizer."""
+    for op, b, c, n, m, k in [
+        (gather_points, 2, 5, 9001, 50, 1),
+        (gather_points, 2, 5, 70, 129, 1),
+        (group_points, 2, 5, 300, 700, 4),
+        (group_points, 1, 19, 120_001, 35_001, 5),
+        (interpolate_points, 2, 19, 301, 1500, 4),
+        (interpolate_points, 2, 5, 9001, 50, 3),
+        (interpolate_points, 1, 19, 20_001, 30_001, 3),
+    ]:
+        idx = torch.randint(-1, n, (b, m, k))
+        assert_matches_reference(op, arguments(op, idx, c, n, "cuda", dtype))
+    assert_backward_adds(9000, 20, "cuda", dtype)
 
 
 def _patterns(n, m, k):
@@ -221,12 +274,8 @@ def test_backward_operators_check_indices_too(backend, _either_mode, points):
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 @pytest.mark.parametrize(("points", "columns"), [(50, 0), (50, 900), (9000, 20), (70000, 50000)])
-def test_raw_backward_can_add_to_its_output(backend, dtype, points, columns):
-    idx = torch.randint(-1, points, (2, columns), device=backend)
-    grad, sums = (torch.randint(4, (2, 5, n)).to(backend, dtype) for n in (columns, points))
-    expected = sums + torch.ops.torch_pcops.gather_points_backward(grad, idx, points)
-    torch.ops.torch_pcops_raw.gather_points_backward(grad, idx, False, sums, True)
-    assert_equal(sums, expected)
+def test_raw_backward_can_add_to_its_output(backend, _either_mode, dtype, points, columns):
+    assert_backward_adds(points, columns, backend, dtype)
 
 
 def test_errors_name_the_argument(device):

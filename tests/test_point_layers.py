@@ -140,6 +140,12 @@ def test_padding_stays_out_of_training(network, device, momentum):
         assert not actual.any()
 
 
+def test_a_replaced_norm_never_sees_padding(network, device):
+    replaced = nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(network))
+    inputs = padded(device, [30, 9, 0, 25], 30)
+    close(step(replaced, *inputs), step(network, *inputs), rtol=1e-6, atol=1e-6)
+
+
 def test_missing_centres_stay_out_of_the_statistics(device):
     few, many = (SetAbstraction(2, [6], num_samples=m, radius=0.5, k=4) for m in (7, 20))
     many.load_state_dict(few.state_dict())

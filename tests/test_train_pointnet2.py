@@ -9,12 +9,19 @@ import pytest
 import torch_pcops
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "train_pointnet2.py"
-TORCHRUN = "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
+TORCHRUN = (
+    "-m torch.distributed.run --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
+    " --local-addr 127.0.0.1"
+)
 
 
 def held_out_ious(launcher, options):
     """Runs the example, and returns what it reports for PointNet++ and for the baseline."""
-    env = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    env = os.environ | {
+        "GLOO_SOCKET_IFNAME": "lo",
+        "NCCL_SOCKET_IFNAME": "lo",
+        "OMP_NUM_THREADS": "1",
+    }
     paths = [str(Path(torch_pcops.__file__).parents[1]), env.get("PYTHONPATH")]
     env["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     command = [sys.executable, *launcher.split(), EXAMPLE, *options.split()]
@@ -24,7 +31,9 @@ def held_out_ious(launcher, options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("launcher", ["", TORCHRUN], ids=["alone", "torchrun"])
+@pytest.mark.parametrize(
+    "launcher", ["", f"{TORCHRUN} --nproc-per-node 2"], ids=["alone", "torchrun"]
+)
 def test_runs_on_the_cpu(launcher):
     ious = held_out_ious(launcher, "--device cpu --steps 3 --batch-size 2 --held-out 3")
     assert len(ious) == 2 and all(0 <= iou <= 1 for iou in ious)
@@ -35,3 +44,10 @@ def test_runs_on_the_cpu(launcher):
 def test_learns_what_a_per_point_mlp_cannot():
     pointnet2, mlp = held_out_ious("", "--device cuda")
     assert pointnet2 >= 0.8 and mlp < 0.2
+
+
+@pytest.mark.slow
+@pytest.mark.cuda
+def test_runs_under_torchrun_on_the_gpu():
+    ious = held_out_ious(TORCHRUN, "--device cuda --steps 3 --batch-size 2 --held-out 3")
+    assert len(ious) == 2 and all(0 <= iou <= 1 for iou in ious)

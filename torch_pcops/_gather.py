@@ -96,7 +96,7 @@ def _interpolate_backward(grad: Tensor, idx: Tensor, weight: Tensor, num_points:
 def _weight_backward(grad: Tensor, features: Tensor, idx: Tensor) -> Tensor:
     grad, features = dense("grad", grad, "B", "C", "M"), dense("features", features, "B", "C", "N")
     idx = dense("idx", idx, "B", "M", "K")
-    products = grad.new_empty(idx.shape, dtype=_sum_type(grad))
+    products = grad.new_empty(*idx.shape, dtype=_sum_type(grad))
     _fill_products(grad, features, idx, products)
     return products
 

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator
 from functools import partial
+from types import ModuleType
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from torch import Tensor
 from benchmarks import workloads
 from benchmarks.rows import Contest, Row, installed
 from torch_pcops import (
+    _gather,
     ball_query,
     furthest_point_sample,
     gather_points,
@@ -18,7 +20,12 @@ from torch_pcops import (
     knn,
 )
 
-_OPS = torch.ops.torch_pcops
+# What each op's autograd Function calls, and pointnet2_ops' name for the same.
+_BACKWARDS: dict[Callable, tuple[Callable, str]] = {
+    gather_points: (_gather._gather_backward, "gather_points_grad"),
+    group_points: (_gather._group_backward, "group_points_grad"),
+    interpolate_points: (_gather._interpolate_backward, "three_interpolate_grad"),
+}
 
 # Features, indices with no -1 among them (the peers take none), and weights or None.
 Inputs = tuple[Tensor, Tensor, Tensor | None]
@@ -58,8 +65,14 @@ def _random(device: torch.device, b: int, c: int, n: int, m: int, k: int, used: 
     return torch.randn(b, c, n, device=device), idx[..., 0] if k == 1 else idx, weight
 
 
+def _halved(inputs: Callable[[], Inputs]) -> Inputs:
+    features, idx, weight = inputs()
+    return features.half(), idx, weight
+
+
 def _close(ours: Tensor, theirs: Tensor) -> None:
-    assert (ours - theirs).abs().max() <= 1e-4 * ours.abs().max()
+    tolerance = max(1e-4, 16 * torch.finfo(ours.dtype).eps)
+    assert (ours - theirs).abs().max() <= tolerance * ours.abs().max()
 
 
 def _spread(idx: Tensor, channels: int) -> Tensor:
@@ -77,7 +90,7 @@ def _selected(features: Tensor, idx: Tensor, weight: Tensor | None) -> Tensor:
     b, c, _ = features.shape
     if weight is not None:
         bag = partial(torch.nn.functional.embedding_bag, mode="sum")
-        clouds = zip(idx, features.mT.contiguous(), weight, strict=True)
+        clouds = zip(idx, features.mT.contiguous(), weight.to(features.dtype), strict=True)
         return torch.stack([bag(i, f, per_sample_weights=w).T for i, f, w in clouds])
     out = features.new_empty(b, c, idx[0].numel())
     for i in range(b):
@@ -91,14 +104,25 @@ def _plain_backward(grad: Tensor, idx: Tensor, weight: Tensor | None, n: int) ->
     if weight is None:
         return sums.scatter_add_(2, _spread(idx, c), grad.flatten(2))
     for k in range(idx.shape[2]):
-        sums.scatter_add_(2, _spread(idx[..., k], c), grad * weight[:, None, :, k])
+        sums.scatter_add_(2, _spread(idx[..., k], c), grad * weight[:, None, :, k].to(grad.dtype))
     return sums
+
+
+def _op_for(idx: Tensor, weight: Tensor | None) -> Callable[..., Tensor]:
+    if weight is not None:
+        return interpolate_points
+    return gather_points if idx.dim() == 2 else group_points
+
+
+def _original(features: Tensor) -> ModuleType | None:
+    serves = features.is_cuda and features.dtype == torch.float32
+    return installed("pointnet2_ops._ext") if serves else None
 
 
 def _forward(inputs: Callable[[], Inputs]) -> Contest:
     features, idx, weight = given = inputs()
     weights = () if weight is None else (weight,)
-    op = interpolate_points if weights else gather_points if idx.dim() == 2 else group_points
+    op = _op_for(idx, weight)
     peers = {
         "PyTorch": partial(_plain_forward, *given),
         "PyTorch, by cloud": partial(_selected, *given),
@@ -107,7 +131,7 @@ def _forward(inputs: Callable[[], Inputs]) -> Contest:
     written = contest.ours().nbytes
     # A read brings in a 32-byte sector, unless its row has been read whole by then.
     contest.bytes = written + min(features.nbytes, 32 * idx.numel() * features.shape[1])
-    if features.is_cuda and (peer := installed("pointnet2_ops._ext")):
+    if peer := _original(features):
         theirs = peer.three_interpolate if weights else getattr(peer, op.__name__)
         contest.peers["pointnet2_ops"] = partial(theirs, features, idx.int(), *weights)
     return contest
@@ -117,16 +141,16 @@ def _backward(inputs: Callable[[], Inputs], deterministic: bool = False) -> Cont
     features, idx, weight = inputs()
     weights = () if weight is None else (weight,)
     b, c, n = features.shape
-    grad = torch.randn(b, c, *idx.shape[1 : 2 if weights else 3], device=idx.device)
-    name = (
-        "interpolate_points" if weights else "gather_points" if idx.dim() == 2 else "group_points"
+    grad = torch.randn(b, c, *idx.shape[1 : 2 if weights else 3], device=idx.device).to(
+        features.dtype
     )
-    ours = partial(getattr(_OPS, f"{name}_backward").default, grad, idx, *weights, n)
+    backward, peer_name = _BACKWARDS[_op_for(idx, weight)]
+    ours = partial(backward, grad, idx, *weights, n)
     peers = {"PyTorch": partial(_plain_backward, grad, idx, weight, n)}
     contest = Contest(partial(_repeatably, ours) if deterministic else ours, dict(peers), _close)
     contest.bytes = grad.nbytes + features.nbytes
-    if features.is_cuda and (peer := installed("pointnet2_ops._ext")):
-        theirs = peer.three_interpolate_grad if weights else getattr(peer, f"{name}_grad")
+    if peer := _original(features):
+        theirs = getattr(peer, peer_name)
         contest.peers["pointnet2_ops"] = partial(theirs, grad, idx.int(), *weights, n)
     return contest
 
@@ -142,7 +166,7 @@ def _repeatably(call: Callable[[], Tensor]) -> Tensor:
 def _weight_backward(device: torch.device) -> Contest:
     features, idx, _ = _lidar_triples(device)
     grad = torch.randn(4, 256, 16384, device=device)
-    ours = partial(_OPS.interpolate_points_weight_backward.default, grad, features, idx)
+    ours = partial(_gather._weight_backward, grad, features, idx)
     peers = {"PyTorch": lambda: (_plain_forward(features, idx, None) * grad[..., None]).sum(1)}
     return Contest(ours, dict(peers), _close, grad.nbytes + features.nbytes)
 
@@ -168,7 +192,14 @@ def rows(device: torch.device) -> Iterator[Row]:
     ]:
         yield Row(f"{name}, forward", partial(_forward, partial(inputs, device)), targets[0])
         yield Row(f"{name}, backward", partial(_backward, partial(inputs, device)), targets[1])
-    yield Row("interpolate lidar, C 256, weight gradient", partial(_weight_backward, device))
+        halved = partial(_halved, partial(inputs, device))
+        yield Row(f"{name}, float16, forward", partial(_forward, halved), extra=True)
+        yield Row(f"{name}, float16, backward", partial(_backward, halved), extra=True)
+    yield Row(
+        "interpolate lidar, C 256, weight gradient",
+        partial(_weight_backward, device),
+        extra=device.type == "cpu",
+    )
 
     for b, c, n, m, k in _SWEEP:
         op = {1: "gather", 3: "interpolate"}.get(k, "group")

@@ -4,15 +4,7 @@
 namespace pcops {
 namespace {
 
-constexpr int kDirectRows = 4;
-
-struct Plan {
-  int rows;  // the channels of one block
-  int64_t tiles;
-  Spans spans;
-
-  __host__ __device__ int64_t tasks(const pcops_gather_args& a) const { return a.batch * tiles * spans.count; }
-};
+constexpr int kStagedBytes = 64 * 1024;  // what a block aims to hold
 
 template <typename T>
 __device__ void copy_to_shared(T* to, const T* from, int count) {
@@ -26,23 +18,6 @@ __device__ void copy_to_shared(T* to, const T* from, int count) {
   for (int i = packs * kPack + threadIdx.x; i < count; i += blockDim.x) to[i] = __ldg(from + i);
 }
 
-// The share of one block: `rows` rows from `row` on, and the columns from `first` to `end`.
-struct Task {
-  int64_t b, row;
-  int rows;
-  unsigned first, end;
-
-  __device__ Task(const pcops_gather_args& a, const Plan& plan, int64_t number) {
-    const int64_t tile = number / plan.spans.count;
-    b = tile / plan.tiles;
-    const int64_t channel = (tile - b * plan.tiles) * plan.rows;
-    row = b * a.channels + channel;
-    rows = static_cast<int>(pcops_min(plan.rows, a.channels - channel));
-    first = static_cast<unsigned>((number - tile * plan.spans.count) * plan.spans.length);
-    end = static_cast<unsigned>(pcops_min(first + plan.spans.length, a.columns));
-  }
-};
-
 // A thread reads N indices once, a step ahead, and stores N elements at a time in each row.
 template <typename T, int N>
 __global__ void __launch_bounds__(kMaxThreads)
@@ -53,6 +28,8 @@ __global__ void __launch_bounds__(kMaxThreads)
   bool bad = false;
   for (int64_t number = blockIdx.x; number < plan.tasks(a); number += gridDim.x) {
     const Task task(a, plan, number);
+    const int64_t channel = task.slice * plan.width, row = task.b * a.channels + channel;
+    const auto rows = static_cast<int>(pcops_min(plan.width, a.channels - channel));
     LoadedIndex next[N];
     const auto load = [&](unsigned m) {
       if (m >= task.end) return;
@@ -61,16 +38,16 @@ __global__ void __launch_bounds__(kMaxThreads)
     };
     load(task.first + threadIdx.x * N);
     __syncthreads();
-    copy_to_shared(staged, static_cast<const T*>(a.features) + task.row * points, task.rows * points);
+    copy_to_shared(staged, static_cast<const T*>(a.features) + row * points, rows * points);
     __syncthreads();
     for (unsigned m = task.first + threadIdx.x * N; m < task.end; m += blockDim.x * N) {
       int at[N];
 #pragma unroll
       for (int j = 0; j < N; j++) at[j] = next[j].checked(a.idx, points, bad);
       load(m + blockDim.x * N);
-      T* out = static_cast<T*>(a.out) + task.row * a.columns + m;
+      T* out = static_cast<T*>(a.out) + row * a.columns + m;
 #pragma unroll 4
-      for (int c = 0; c < task.rows; c++) {
+      for (int c = 0; c < rows; c++) {
         Pack<T, N> pack;
 #pragma unroll
         for (int j = 0; j < N; j++) pack.at[j] = at[j] < 0 ? T{0} : staged[c * points + at[j]];
@@ -81,69 +58,76 @@ __global__ void __launch_bounds__(kMaxThreads)
   if (bad) pcops_report(fault, PCOPS_FAULT_INDEX);
 }
 
-template <typename T, int kMode>
-__device__ __forceinline__ T fetch(const T* p) {
-  if constexpr (sizeof(T) != 4 || kMode == 0) return __ldg(p);
-  else {
-    T v;
-    if (kMode == 1) asm("ld.global.nc.L1::no_allocate.L2::64B.b32 %0, [%1];" : "=r"(v) : "l"(p));
-    if (kMode == 2) v = __ldcg(p);
-    if (kMode == 3) v = __ldcs(p);
-    if (kMode == 4) asm("ld.global.nc.L2::64B.b32 %0, [%1];" : "=r"(v) : "l"(p));
-    if (kMode == 5) asm("ld.global.nc.L2::128B.b32 %0, [%1];" : "=r"(v) : "l"(p));
-    if (kMode == 6) asm("ld.global.cs.L2::64B.b32 %0, [%1];" : "=r"(v) : "l"(p));
-    return v;
-  }
+// A thread copies one element, so that few rows are in flight and each sector leaves memory once.
+template <typename T>
+__global__ void __launch_bounds__(kMaxThreads)
+    copy_direct(const pcops_gather_args a, const pcops_fault_flag fault) {
+  const int64_t m = thread_index();
+  if (m >= a.columns) return;
+  bool bad = false;
+  each_slab<1>(a.batch, a.channels, [&](const Slab& slab) {
+    LoadedIndex loaded;
+    loaded.load(a.idx, slab.b * a.columns + m);
+    const int at = loaded.checked(a.idx, static_cast<int>(a.points), bad);
+    const T* row = static_cast<const T*>(a.features) + slab.row * a.points;
+    store_streaming(static_cast<T*>(a.out) + slab.row * a.columns + m,
+                    at < 0 ? T{0} : __ldcs(row + at));
+  });
+  if (bad) pcops_report(fault, PCOPS_FAULT_INDEX);
 }
 
-// Blocks that run together read the same few rows, so each sector leaves memory once.
-template <typename T, int kMode = 0>
+template <typename T>
 __global__ void __launch_bounds__(kMaxThreads)
-    copy_direct(const pcops_gather_args a, const Plan plan, const pcops_fault_flag fault) {
-  for (int64_t number = blockIdx.x; number < plan.tasks(a); number += gridDim.x) {
-    const Task task(a, plan, number);
-    const unsigned m = task.first + threadIdx.x;
-    if (m >= task.end) continue;
-    const int64_t at = pcops_checked_index(pcops_index_at(a.idx, task.b * a.columns + m), a.points, fault);
-    const T* features = static_cast<const T*>(a.features) + task.row * a.points + at;
-    T values[kDirectRows];
+    copy_interleaved(const pcops_gather_args a, const Pack<T, kSlab<T>>* __restrict__ sectors,
+                     const pcops_fault_flag fault) {
+  const int64_t m = thread_index();
+  if (m >= a.columns) return;
+  each_slab<kSlab<T>>(a.batch, a.channels, [&](const Slab& slab) {
+    const int64_t at =
+        pcops_checked_index(pcops_index_at(a.idx, slab.b * a.columns + m), a.points, fault);
+    Pack<T, kSlab<T>> values = {};
+    if (at >= 0) values = sectors[slab.number * a.points + at];
+    T* out = static_cast<T*>(a.out) + slab.row * a.columns + m;
 #pragma unroll
-    for (int c = 0; c < kDirectRows; c++) {
-      values[c] = at >= 0 && c < task.rows ? fetch<T, kMode>(features + c * a.points) : T{0};
+    for (int c = 0; c < kSlab<T>; c++, out += a.columns) {
+      if (c < slab.channels) store_streaming(out, values.at[c]);
     }
-    T* out = static_cast<T*>(a.out) + task.row * a.columns + m;
-#pragma unroll
-    for (int c = 0; c < kDirectRows; c++) {
-      if (c < task.rows) store_streaming(out + c * a.columns, values[c]);
-    }
-  }
+  });
+}
+
+template <typename T>
+pcops_status copy_unstaged(pcops_context* ctx, const pcops_gather_args& a) {
+  const auto shape = [&](int most_threads, int width) {
+    const auto threads =
+        static_cast<unsigned>(pcops_min(most_threads, pcops_round_up(a.columns, 32)));
+    return Shape{slab_grid(blocks_for(a.columns, threads), a.batch, a.channels, width), threads};
+  };
+  if (!interleaving_pays(a))
+    return launch(ctx, copy_direct<T>, shape(kMaxThreads, 1), a, ctx->fault);
+  const void* slabs = nullptr;
+  PCOPS_TRY(interleave(ctx, a.dtype, a.features, a.batch, a.channels, a.points, &slabs));
+  return launch(ctx, copy_interleaved<T>, shape(256, kSlab<T>), a,
+                static_cast<const Pack<T, kSlab<T>>*>(slabs), ctx->fault);
 }
 
 template <typename T>
 pcops_status copy(pcops_context* ctx, const pcops_gather_args& a) {
   const DeviceInfo device = device_info(ctx);
   const int64_t row_bytes = a.points * int64_t{sizeof(T)};
-  if (!knob("G_STAGE", staging_pays(a)) || row_bytes > device.shared_bytes) {
-    const int kThreads = knob("G_THREADS", 256), rows = knob("G_ROWS", 2);
-    const Plan plan = {rows, pcops_ceil_div(a.channels, rows), {pcops_ceil_div(a.columns, kThreads), kThreads}};
-    auto kernel = copy_direct<T>;
-    if constexpr (sizeof(T) == 4) {
-      const decltype(kernel) all[] = {kernel, copy_direct<T, 1>, copy_direct<T, 2>, copy_direct<T, 3>, copy_direct<T, 4>, copy_direct<T, 5>, copy_direct<T, 6>};
-      kernel = all[knob("G_LD", 0)];
-    }
-    return launch(ctx, kernel, {blocks_for(plan.tasks(a), 1), unsigned(kThreads)}, a, plan, ctx->fault);
-  }
+  if (!staging_pays(a) || row_bytes > device.shared_bytes) return copy_unstaged<T>(ctx, a);
 
   // Below four rows, reading the indices outweighs writing the output.
-  const int64_t wanted = pcops_clamp(knob("G_KB", 32) * 1024 / row_bytes, 4, 16);
-  Plan plan{};
-  plan.rows = static_cast<int>(pcops_min(pcops_min(wanted, a.channels), device.shared_bytes / row_bytes));
-  plan.tiles = pcops_ceil_div(a.channels, plan.rows);
-  const size_t shared = plan.rows * row_bytes;
-  const unsigned threads = knob("G_THREADS", threads_for(device, shared));
-  plan.spans = cut_columns(a.columns, a.batch * plan.tiles, resident_blocks(device, threads, shared) * knob("G_MULT", 1), a.points / 2);
+  const int64_t wanted = pcops_min(pcops_clamp(kStagedBytes / row_bytes, 4, 16), a.channels);
+  const auto width = static_cast<int>(pcops_min(wanted, device.shared_bytes / row_bytes));
+  const int64_t slices = pcops_ceil_div(a.channels, width);
+  const size_t shared = width * row_bytes;
+  const unsigned threads =
+      shared >= kStagedBytes * 3 / 4 ? kMaxThreads : threads_for(device, shared);
+  const int64_t resident = resident_blocks(device, threads, shared);
+  const Plan plan = {width, slices,
+                     cut_columns(a.columns, a.batch * slices, resident, a.points / 2)};
   constexpr int kPack = sizeof(T) == 8 ? 2 : 4;
-  const bool packed = knob("G_PACK", 1) && a.columns % kPack == 0 && aligned(a.out, kPack * sizeof(T));
+  const bool packed = a.columns % kPack == 0 && aligned(a.out, kPack * sizeof(T));
   return launch(ctx, packed ? copy_staged<T, kPack> : copy_staged<T, 1>,
                 {blocks_for(plan.tasks(a), 1), threads, shared}, a, plan, ctx->fault);
 }
@@ -152,11 +136,8 @@ pcops_status copy(pcops_context* ctx, const pcops_gather_args& a) {
 
 extern "C" pcops_status pcops_gather_cuda(pcops_context* ctx, const pcops_gather_args* a) {
   if (a->weight != nullptr || a->neighbors == 0) return interpolate(ctx, *a);
-  return with_floating(ctx, a->dtype, [&](auto element) {
-    constexpr size_t kSize = sizeof element;
-    using Wide = std::conditional_t<kSize == 4, uint32_t, uint64_t>;
-    return copy<std::conditional_t<kSize == 2, uint16_t, Wide>>(ctx, *a);
-  });
+  return with_floating_bits(ctx, a->dtype,
+                            [&](auto bits) { return copy<decltype(bits)>(ctx, *a); });
 }
 
 }  // namespace pcops

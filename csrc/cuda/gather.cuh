@@ -1,25 +1,12 @@
 // What the gather kernels share: a block serves a few channels of one cloud, for a span of columns.
 #pragma once
-#include <cstdlib>
-#include "cuda/runtime.cuh"
+
+#include "cuda/interleave.cuh"
 #include "pcops/gather.h"
 
 namespace pcops {
-inline int knob(const char* name, int fallback) {
-  const char* v = getenv(name);
-  return v ? atoi(v) : fallback;
-}
 
 constexpr int kMaxThreads = 1024;
-
-// One column of `channels` rows that lie `stride` apart, zero in the rest of the pack.
-template <int N, typename T>
-__device__ __forceinline__ Pack<T, N> read_column(const T* column, int64_t stride, int channels) {
-  Pack<T, N> pack;
-#pragma unroll
-  for (int c = 0; c < N; c++) pack.at[c] = c < channels ? column[c * stride] : T{};
-  return pack;
-}
 
 // An index as it was loaded. Nothing is computed from it until `checked`, so a kernel can load it
 // well ahead and work on meanwhile.
@@ -55,7 +42,17 @@ __device__ __forceinline__ void store_streaming(T* to, const T& value) {
 // Below this many reads for each point, copying whole rows into shared memory costs more than
 // fetching a sector for each read.
 inline bool staging_pays(const pcops_gather_args& a) {
-  return a.points > 0 && 2 * a.columns * a.neighbors >= a.points;
+  return a.points > 0 && 4 * a.columns * a.neighbors >= a.points;
+}
+
+// Whether the sectors that interleaving saves outweigh those that it moves, and its launch.
+inline bool interleaving_pays(const pcops_gather_args& a) {
+  const int width = kSectorBytes / pcops_dtype_size(a.dtype);
+  const auto reads = static_cast<double>(a.columns * a.neighbors);
+  const auto slabs = static_cast<double>(pcops_ceil_div(a.channels, width));
+  const double saved = reads * (static_cast<double>(a.channels) - slabs);
+  const double spent = 4 * slabs * static_cast<double>(a.points);
+  return a.points > 0 && static_cast<double>(a.batch) * (saved - spent) > 1e6;
 }
 
 struct Spans {
@@ -76,6 +73,30 @@ inline Spans cut_columns(int64_t columns, int64_t tiles, int64_t resident, int64
   }
   return best;
 }
+
+// How the work is shared out: spans of columns fastest, then slices of the channels, then clouds.
+struct Plan {
+  int width;  // the channels that a block takes at a time
+  int64_t slices;
+  Spans spans;
+
+  __host__ __device__ int64_t tasks(const pcops_gather_args& a) const {
+    return a.batch * slices * spans.count;
+  }
+};
+
+struct Task {
+  int64_t b, slice;
+  unsigned first, end;
+
+  __device__ Task(const pcops_gather_args& a, const Plan& plan, int64_t number) {
+    const int64_t tile = number / plan.spans.count;
+    b = tile / plan.slices;
+    slice = tile - b * plan.slices;
+    first = static_cast<unsigned>((number - tile * plan.spans.count) * plan.spans.length);
+    end = static_cast<unsigned>(pcops_min(first + plan.spans.length, a.columns));
+  }
+};
 
 // The fewer blocks fit in a multiprocessor's shared memory, the more threads each needs.
 inline unsigned threads_for(const DeviceInfo& device, int64_t shared) {

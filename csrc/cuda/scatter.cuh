@@ -57,7 +57,8 @@ __device__ __forceinline__ void sum_runs(int (&keys)[kRun], Term (&terms)[kRun],
   constexpr int kWarps = kTile / kRun / 32;
   __shared__ Term tails[kWarps];
   __shared__ int first_keys[kWarps], last_keys[kWarps];
-  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, first = keys[0], last = keys[kRun - 1];
+  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, first = keys[0],
+            last = keys[kRun - 1];
 #pragma unroll
   for (int i = 1; i < kRun; i++) {
     if (keys[i] == keys[i - 1]) terms[i] += terms[i - 1];
@@ -67,7 +68,8 @@ __device__ __forceinline__ void sum_runs(int (&keys)[kRun], Term (&terms)[kRun],
   Term tail = terms[kRun - 1];
 #pragma unroll 1
   for (int step = 1; step < 32; step *= 2) {
-    const bool joined = __shfl_up_sync(kFullWarp, last, step) == last && lane >= step && within(last, length);
+    const bool joined =
+        __shfl_up_sync(kFullWarp, last, step) == last && lane >= step && within(last, length);
     if (!__any_sync(kFullWarp, joined)) break;
     const Term below = tail.from_below(step);
     if (joined) tail += below;
@@ -169,7 +171,15 @@ struct Window {
 int64_t tile_steps(const DeviceInfo& device, const pcops_gather_args& a);
 pcops_status by_tiles(pcops_context* ctx, const pcops_gather_args& a);
 
-// Sorts all indices together, and reads the gradient where it lies. Serves any size.
+// Sorts all indices together, and reads the gradient from memory. Serves any size.
 pcops_status by_sorting(pcops_context* ctx, const pcops_gather_args& a);
+
+// Adds in no fixed order, into scratch that holds the sums of kAtomicWidth channels together.
+constexpr int kAtomicWidth = 8;
+pcops_status by_atomics(pcops_context* ctx, const pcops_gather_args& a);
+
+// Adds unweighted float or double terms to `out`, in no fixed order, and touches nothing else of
+// it.
+pcops_status in_place(pcops_context* ctx, const pcops_gather_args& a);
 
 }  // namespace pcops::scatter

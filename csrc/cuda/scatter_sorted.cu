@@ -38,9 +38,12 @@ __device__ int count_below(const Sorted& list, uint32_t key) {
   return static_cast<int>(low);
 }
 
+// `slabs` is the interleaved gradient, or null.
 template <typename T>
 __global__ void __launch_bounds__(kThreads, 2)
-    sum_sorted(const pcops_gather_args a, const Windows windows, const Sorted list) {
+    sum_sorted(const pcops_gather_args a, const Windows windows, const Sorted list,
+               const T* slabs) {
+  using Column = Pack<T, kChannels<T>>;
   using Term = Sum<Real<T>>;
   __shared__ int bounds[2];
   const auto k = static_cast<uint32_t>(a.neighbors);
@@ -49,7 +52,10 @@ __global__ void __launch_bounds__(kThreads, 2)
     const Window<T, kThreads> window(a, windows, windows.blocks(list.first_cloud) + block);
     const auto origin =
         static_cast<uint32_t>((window.b - list.first_cloud) * a.points + window.first);
-    const T* grad = static_cast<const T*>(a.grad) + window.row * a.columns;
+    const int64_t channel = window.row - window.b * a.channels;
+    const int64_t slab = window.b * pcops_ceil_div(a.channels, kSlab<T>) + channel / kSlab<T>;
+    const T* grad = slabs != nullptr ? slabs + slab * a.columns * kSlab<T> + channel % kSlab<T>
+                                     : static_cast<const T*>(a.grad) + window.row * a.columns;
     if (const int warp = threadIdx.x / 32; warp < 2) {
       const int bound = count_below(list, origin + warp * window.length);
       if (threadIdx.x % 32 == 0) bounds[warp] = bound;
@@ -81,8 +87,10 @@ __global__ void __launch_bounds__(kThreads, 2)
       if (keys[0] < window.length) {
 #pragma unroll
         for (int i = 0; i < kRun; i++) {
+          const int64_t m = entries[i] / k;
           terms[i] = Term::of(
-              read_column<kChannels<T>>(grad + entries[i] / k, a.columns, window.channels));
+              slabs != nullptr ? *reinterpret_cast<const Column*>(grad + m * kSlab<T>)
+                               : read_column<kChannels<T>>(grad + m, a.columns, window.channels));
         }
 #pragma unroll
         for (int i = 0; i < kRun; i++) {
@@ -108,8 +116,12 @@ pcops_status by_sorting(pcops_context* ctx, const pcops_gather_args& a) {
   uint32_t* scratch = nullptr;
   PCOPS_SCRATCH(ctx, scratch, 4 * room);
   // On average a window has a little under two tiles of terms.
-  const Windows windows =
-      cut_points(a, pcops_clamp(a.points * knob("S_TERMS", 3800) / per_cloud, 1, kMaxWindow));
+  const Windows windows = cut_points(a, pcops_clamp(a.points * 3800 / per_cloud, 1, kMaxWindow));
+  const void* slabs = nullptr;
+  // A point's terms lie all over a long row of the gradient.
+  if (a.channels >= 3 && a.columns >= 1 << 15) {
+    PCOPS_TRY(interleave(ctx, a.dtype, a.grad, a.batch, a.channels, a.columns, &slabs));
+  }
 
   for (int64_t first = 0; first < a.batch; first += together) {
     const int64_t clouds = pcops_min(together, a.batch - first);
@@ -125,7 +137,8 @@ pcops_status by_sorting(pcops_context* ctx, const pcops_gather_args& a) {
     PCOPS_TRY(with_floating(ctx, a.dtype, [&](auto element) {
       const Shape shape = {blocks_for(windows.blocks(clouds), 1), kThreads,
                            windows.length * size_t{16}};
-      return launch(ctx, sum_sorted<decltype(element)>, shape, a, windows, sorted);
+      using T = decltype(element);
+      return launch(ctx, sum_sorted<T>, shape, a, windows, sorted, static_cast<const T*>(slabs));
     }));
   }
   return PCOPS_OK;

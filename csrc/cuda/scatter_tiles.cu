@@ -52,10 +52,12 @@ __device__ __forceinline__ void sort_entries(Entries& mine, int count) {
   }
 }
 
-// The block's sorted entries for `count` indices from `first` on, and their weights if there are any.
+// The block's sorted entries for `count` indices from `first` on, and their weights if there are
+// any.
 template <typename R>
-__device__ __forceinline__ Entries sorted_entries(const pcops_gather_args& a, int64_t first, int count,
-                                                  Pack<R, kSortRun>& weights, pcops_fault_flag fault) {
+__device__ __forceinline__ Entries sorted_entries(const pcops_gather_args& a, int64_t first,
+                                                  int count, Pack<R, kSortRun>& weights,
+                                                  pcops_fault_flag fault) {
   const int start = threadIdx.x * kSortRun;
   LoadedIndex loaded[kSortRun];
 #pragma unroll
@@ -90,7 +92,8 @@ __global__ void __launch_bounds__(kSortThreads)
   Pack<R, kSortRun> weights;
   reinterpret_cast<Entries*>(tiles.entries)[thread_index()] =
       sorted_entries(a, (b * a.columns + column) * a.neighbors, count, weights, fault);
-  if (a.weight != nullptr) reinterpret_cast<Pack<R, kSortRun>*>(tiles.weights)[thread_index()] = weights;
+  if (a.weight != nullptr)
+    reinterpret_cast<Pack<R, kSortRun>*>(tiles.weights)[thread_index()] = weights;
 }
 
 // The next tile is loaded into registers while this one is summed.
@@ -109,7 +112,8 @@ __global__ void __launch_bounds__(kSumThreads, 2)
 #pragma unroll
     for (int i = 0; i < kSumRun; i++) {
       if (i * kSumThreads + static_cast<int>(threadIdx.x) >= count) break;
-      columns[i] = read_column<kChannels<T>>(grad + first + i * kSumThreads, a.columns, window.channels);
+      columns[i] =
+          read_column<kChannels<T>>(grad + first + i * kSumThreads, a.columns, window.channels);
     }
   };
   Pack<uint32_t, kSumRun> entries;
@@ -147,41 +151,67 @@ __global__ void __launch_bounds__(kSumThreads, 2)
   window.store(a);
 }
 
+// Whether the block's keys in [0, length) all differ. May wrongly say no if `length` exceeds the
+// bits of `words`. Ends with a barrier.
+__device__ __forceinline__ bool distinct(const int (&keys)[kSortRun], int length, unsigned* words) {
+  constexpr int kMaxWords = kMaxWindow * 4;
+  for (int i = threadIdx.x; i < kMaxWords && i * 32 < length; i += kSortThreads) words[i] = 0;
+  __syncthreads();
+  unsigned seen = 0;
+#pragma unroll
+  for (int i = 0; i < kSortRun; i++) {
+    const unsigned key = keys[i], bit = 1U << key % 32;
+    if (within(keys[i], length)) seen |= atomicOr(words + key / 32 % kMaxWords, bit) & bit;
+  }
+  return __syncthreads_or(seen != 0) == 0;
+}
+
 // Where a cloud has one tile, a block sorts and sums it itself, and keeps the sums in registers
-// while it writes a stretch of any length, window by window.
+// while it writes a stretch of any length, window by window. Samples never repeat, and then there
+// is nothing to sort or sum.
 template <typename T>
 __global__ void __launch_bounds__(kSortThreads, 2)
     sum_one_tile(const pcops_gather_args a, const Windows stretches, const pcops_fault_flag fault) {
   using Term = Sum<Real<T>>;
   const Window<T, kSortThreads> stretch(a, stretches, blockIdx.x);
   const T* grad = static_cast<const T*>(a.grad) + stretch.row * a.columns;
-  Pack<T, kChannels<T>> columns[kSortRun] = {};
-#pragma unroll
-  for (int i = 0; i < kSortRun; i++) {
-    const int m = i * kSortThreads + threadIdx.x;
-    if (m < a.columns) columns[i] = read_column<kChannels<T>>(grad + m, a.columns, stretch.channels);
-  }
   const auto count = static_cast<int>(a.columns * a.neighbors);
-  Pack<Real<T>, kSortRun> weights;
-  const Entries entries = sorted_entries(a, stretch.b * count, count, weights, fault);
-
-  // The staged gradient is done with, at sum_runs' barrier, before the first window replaces it.
-  Term* staged = stretch.sums();
-#pragma unroll
-  for (int i = 0; i < kSortRun; i++) {
-    const int m = i * kSortThreads + threadIdx.x;
-    if (m < a.columns) staged[m] = Term::of(columns[i]);
-  }
-  __syncthreads();
-  int keys[kSortRun];
+  LoadedIndex loaded[kSortRun];
   Term terms[kSortRun] = {};
 #pragma unroll
   for (int i = 0; i < kSortRun; i++) {
-    keys[i] = static_cast<int>(entries.at[i] >> kTileBits) - stretch.first;
-    if (within(keys[i], stretch.length)) terms[i] = staged[entries.at[i] % kTile];
-    if (a.weight != nullptr) terms[i] *= weights.at[i];
+    const int m = i * kSortThreads + threadIdx.x;
+    if (m >= a.columns) continue;
+    if (a.weight == nullptr) loaded[i].load(a.idx, stretch.b * count + m);
+    terms[i] = Term::of(read_column<kChannels<T>>(grad + m, a.columns, stretch.channels));
   }
-  sum_runs(keys, terms, stretch.length);
+  int keys[kSortRun];
+  bool bad = false;
+#pragma unroll
+  for (int i = 0; i < kSortRun; i++) {
+    keys[i] = loaded[i].checked(a.idx, static_cast<int>(a.points), bad) - stretch.first;
+  }
+  if (bad) pcops_report(fault, PCOPS_FAULT_INDEX);
+
+  // Each use of shared memory is over, at a barrier, before the next replaces it.
+  Term* staged = stretch.sums();
+  if (a.weight != nullptr || !distinct(keys, stretch.length, reinterpret_cast<unsigned*>(staged))) {
+#pragma unroll
+    for (int i = 0; i < kSortRun; i++) {
+      const int m = i * kSortThreads + threadIdx.x;
+      if (m < a.columns) staged[m] = terms[i];
+    }
+    Pack<Real<T>, kSortRun> weights;
+    const Entries entries = sorted_entries(a, stretch.b * count, count, weights, fault);
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < kSortRun; i++) {
+      keys[i] = static_cast<int>(entries.at[i] >> kTileBits) - stretch.first;
+      terms[i] = within(keys[i], stretch.length) ? staged[entries.at[i] % kTile] : Term{};
+      if (a.weight != nullptr) terms[i] *= weights.at[i];
+    }
+    sum_runs(keys, terms, stretch.length);
+  }
 
   Window<T, kSortThreads> window = stretch;
   for (int left = stretch.length; left > 0; left -= kMaxWindow, window.first += kMaxWindow) {
@@ -207,8 +237,8 @@ int tile_columns(const pcops_gather_args& a) {
 
 // Every block sorts for itself there, which pays only while the blocks are few or write much.
 bool one_tile_pays(const DeviceInfo& device, const pcops_gather_args& a) {
-  return a.columns * a.neighbors <= kTile && knob("S_ONE",
-         (a.points > kMaxWindow || even_windows(a).blocks(a.batch) <= 4 * device.multiprocessors));
+  return a.columns * a.neighbors <= kTile &&
+         (a.points > kMaxWindow || even_windows(a).blocks(a.batch) <= 4 * device.multiprocessors);
 }
 
 template <typename T>
@@ -217,10 +247,12 @@ pcops_status sort_and_sum(pcops_context* ctx, const pcops_gather_args& a) {
   const DeviceInfo device = device_info(ctx);
   if (one_tile_pays(device, a)) {
     const int64_t packs = cut_points(a, a.points).blocks(a.batch);
-    const Spans spans = cut_columns(a.points, packs, 2 * device.multiprocessors * knob("S_MULT", 1), kMaxWindow);
+    const Spans spans = cut_columns(a.points, packs, 2 * device.multiprocessors, kMaxWindow);
     const Windows stretches = cut_points(a, spans.length);
     const size_t shared = pcops_clamp(spans.length, a.columns, kMaxWindow) * sizeof(Sum<R>);
-    return launch(ctx, sum_one_tile<T>, {blocks_for(stretches.blocks(a.batch), 1), kSortThreads, shared}, a, stretches, ctx->fault);
+    return launch(ctx, sum_one_tile<T>,
+                  {blocks_for(stretches.blocks(a.batch), 1), kSortThreads, shared}, a, stretches,
+                  ctx->fault);
   }
 
   const bool weighted = a.weight != nullptr;
@@ -245,7 +277,8 @@ int64_t tile_steps(const DeviceInfo& device, const pcops_gather_args& a) {
   const int64_t blocks = even_windows(a).blocks(a.batch);
   const int64_t tiles = pcops_ceil_div(a.columns, tile_columns(a));
   // These kernels have no grid-stride loops; and tiles that are mostly empty must stay few.
-  if (blocks >= 1 << 30 || a.batch * tiles > (1 << 14) + a.batch * a.columns * a.neighbors / 256) return -1;
+  if (blocks >= 1 << 30 || a.batch * tiles > (1 << 14) + a.batch * a.columns * a.neighbors / 256)
+    return -1;
   if (one_tile_pays(device, a)) return 0;
   return pcops_ceil_div(blocks, 2 * device.multiprocessors) * tiles;
 }

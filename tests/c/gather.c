@@ -63,6 +63,7 @@ void test_gather(pcops_context* ctx) {
   for (int64_t k = 1; k <= 4; k++) {
     check_shape(ctx, 19, 101, 4999, k);
     check_shape(ctx, 5, 1003, 37, k);
+    check_shape(ctx, 16, 40003, 203, k);
     check_shape(ctx, 1, 7, 70001, k);
     check_shape(ctx, 3, 0, 5, k);
   }

@@ -31,7 +31,7 @@ def _check_cloud(prefix: str, points: Any, features: Any, channels: int) -> None
 
 def present(points: Tensor, lengths: Tensor | None) -> Tensor:
     """(B, N) bool: the points that are finite and not padding."""
-    valid = points.isfinite().all(2)
+    valid = points.detach().abs().amax(2) < math.inf
     if lengths is not None:
         valid &= torch.arange(points.shape[1], device=points.device) < lengths[:, None]
     return valid
@@ -88,9 +88,7 @@ class SetAbstraction(nn.Module):
         radii = [] if radius is None else radius if isinstance(radius, Sequence) else [radius]
         ks = k if isinstance(k, Sequence) else [k] * len(radii)
         scales: Sequence[Any] = channels if isinstance(radius, Sequence) else [channels]
-        if (isinstance(radius, Sequence) and not 0 < len(radii) == len(scales)) or len(ks) != len(
-            radii
-        ):
+        if radius is not None and not 0 < len(radii) == len(scales) == len(ks):
             raise ValueError(
                 "channels and k must have one entry for each radius, "
                 f"got channels={channels}, radius={radius} and k={k}"

@@ -15,10 +15,12 @@ def _normalize_and_rectify(norm: nn.Module, rows: Tensor, mask: tuple[Any, Any])
         running = norm.running_mean, norm.running_var, norm.num_batches_tracked
         options = norm.training, norm.momentum, norm.eps, True
         return batch_norm(rows, norm.weight, norm.bias, None, running, *options, mask)
-    # A replacement, such as SyncBatchNorm, would count the padding.
-    if mask[0] is not None and norm.training:
-        raise NotImplementedError(f"{type(norm).__name__} cannot be trained on padded clouds")
-    return norm(rows).relu()
+    valid = mask[0]
+    if valid is None or not norm.training:
+        return norm(rows).relu()
+    # A replacement, such as SyncBatchNorm, must not see the padding. Removing it synchronises.
+    kept = norm(rows[valid]).relu()
+    return kept.new_zeros(rows.shape).index_put_((valid,), kept)
 
 
 class SharedMLP(nn.Module):
