@@ -25,6 +25,7 @@ SMALL = ["--width", "0.125", "--voxel-size", "0.15"]
 @pytest.fixture(autouse=True)
 def _loopback(monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    monkeypatch.setenv("NCCL_SOCKET_IFNAME", "lo")
 
 
 def gradients(model, clouds, share):
@@ -110,9 +111,12 @@ def test_example_explains_bad_files(run_example, capsys, files, which, size, mes
 
 
 @pytest.mark.slow
-def test_example_runs_under_torchrun():
-    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
-    launcher += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    result = run_python(*launcher, EXAMPLE, *SMALL, "--cpu", "--steps", "2")
+def test_example_runs_under_torchrun(device):
+    processes, flags = (
+        (2, ["--cpu"]) if device.type == "cpu" else (min(2, torch.cuda.device_count()), [])
+    )
+    launcher = ["-m", "torch.distributed.run", f"--nproc-per-node={processes}"]
+    launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    result = run_python(*launcher, EXAMPLE, *SMALL, *flags, "--steps", "2")
     assert result.returncode == 0, result.stderr
     assert result.stdout.count("accuracy") == 1

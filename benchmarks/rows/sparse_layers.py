@@ -27,7 +27,9 @@ def _both_passes(forward: Callable[[Tensor], Tensor], feats: Tensor, rows_out: i
     def call() -> Tensor:
         leaf = feats.detach().requires_grad_()
         out = forward(leaf)
-        torch.autograd.grad(out, leaf, grad)
+        # A network wakes autograd's thread once a step, not once a layer.
+        with torch.autograd.set_multithreading_enabled(False):
+            torch.autograd.grad(out, leaf, grad)
         return out.detach()
 
     return call

@@ -36,11 +36,11 @@ class _PlainConv(Module):
     def forward(self, x: SparseTensor) -> SparseTensor:
         conv = self.conv
         found, y = kernel_map(x, conv.kernel_size, conv.stride, transposed=conv.transposed)
-        out = None
+        device = x.device.type
+        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
+        out = x.feats.new_zeros(found.rows_out, conv.out_channels, dtype=dtype)
         for matrix, (sources, targets) in zip(conv.weight, self.pairs(found), strict=True):
-            terms = x.feats.index_select(0, sources) @ matrix
-            out = terms.new_zeros(found.rows_out, terms.shape[1]) if out is None else out
-            out.index_add_(0, targets, terms)
+            out.index_add_(0, targets, x.feats.index_select(0, sources) @ matrix)
         return y.with_feats(out)
 
 
@@ -79,7 +79,7 @@ def _inference(device: torch.device, fused: bool, given_maps: bool = False) -> C
     def infer(model: Module, source: Source) -> Tensor:
         return model(source()).feats
 
-    peers = {}
+    peers: dict[str, Call] = {}
     if fused and not given_maps:
         peers[_PLAIN] = partial(infer, _in_plain_pytorch(model).to(dtype), ready)
     model = (nn.fuse_for_inference(model) if fused else model).to(dtype)

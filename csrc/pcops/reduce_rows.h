@@ -19,12 +19,11 @@ typedef enum {
 //   scattering:  width = rows_in, and in[r] is a term of out[table[e]]
 //
 // Each is the other's transpose, so a backward pass flips `scatter`. Scattering has to sort the
-// entries; where a gathering table has a reverse (pcops_sparse_reverse), gather through that
-// instead.
+// entries: where a table has a reverse (pcops_sparse_reverse), gathering through that is faster.
 //
-// A row with no terms is 0.
-// Among equal maxima the lowest entry wins, and NaN beats any number. Results repeat bit for bit.
-// The rows and the entries are each fewer than 2^31. With no channels, nothing is written.
+// A row with no terms is 0. Among equal maxima the lowest entry wins, and NaN beats any number.
+// Results repeat bit for bit. The rows and the entries are each fewer than 2^31. With no channels,
+// nothing is written.
 typedef struct {
   int64_t rows_in, rows_out, channels, depth;
   bool scatter;

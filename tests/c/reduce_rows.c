@@ -41,12 +41,41 @@ static void pool_and_unpool(pcops_context* ctx, const int32_t* table, bool scatt
   CHECK(ratio > 0.9999 && ratio < 1.0001);
 }
 
+// Two outputs read rows 0, 1 and 1, 2; the reverse table lists each row's readers by offset.
+static void unpool_through_the_reverse(pcops_context* ctx) {
+  const int32_t table[] = {0, 1, 1, 2}, reverse[] = {0, 1, -1, -1, 0, 1};
+  const float in[] = {1, 3, 2}, upstream[] = {10, 20};
+  float out[2], grad[3];
+  int32_t record[2];
+  pcops_reduce_rows_args args = {
+      .rows_in = 3,
+      .rows_out = 2,
+      .channels = 1,
+      .depth = 2,
+      .mode = PCOPS_ROWS_MAX,
+      .dtype = PCOPS_F32,
+      .in = in,
+      .table = {table, PCOPS_I32},
+      .record = record,
+      .out = out,
+  };
+  CHECK(pcops_reduce_rows(ctx, &args) == PCOPS_OK && out[0] == 3 && out[1] == 3);
+  args.rows_in = 2;
+  args.rows_out = 3;
+  args.mode = PCOPS_ROWS_MAX_REVERSED;
+  args.in = upstream;
+  args.table.data = reverse;
+  args.out = grad;
+  CHECK(pcops_reduce_rows(ctx, &args) == PCOPS_OK && grad[0] == 0 && grad[1] == 30 && grad[2] == 0);
+}
+
 void test_reduce_rows(pcops_context* ctx) {
   int32_t* table = ARRAY(int32_t, DEPTH* WIDTH);
   for (int e = 0; e < DEPTH * WIDTH; e++) {
     table[e] = e >= WIDTH && e % 3 == 0 ? -1 : (int32_t)random_below(NAMED);
   }
   for (int kind = 0; kind < 4; kind++) pool_and_unpool(ctx, table, kind & 1, kind & 2);
+  unpool_through_the_reverse(ctx);
   CHECK(take_fault(ctx) == 0);
 
   table[WIDTH] = NAMED;

@@ -4,7 +4,7 @@ import math
 
 from torch.nn import Module, ModuleList, Sequential
 
-from torch_pcops._arguments import integer
+from torch_pcops._arguments import integer, number
 from torch_pcops.nn._sparse_conv import SparseConv3d
 from torch_pcops.nn._sparse_norm import SparseBatchNorm
 from torch_pcops.nn._sparse_residual import SparseResidual
@@ -78,8 +78,10 @@ class SparseResUNet42(Module):
         self, in_channels: int = 4, num_classes: int | None = None, *, width_multiplier: float = 1.0
     ) -> None:
         super().__init__()
-        if not 1 / 32 <= width_multiplier < math.inf:
-            raise ValueError(f"width_multiplier must be at least 1/32, got {width_multiplier}")
+        if not 1 / 32 <= number("width_multiplier", width_multiplier) < math.inf:
+            raise ValueError(
+                f"width_multiplier must be finite and at least 1/32, got {width_multiplier}"
+            )
         down = [int(width_multiplier * width) for width in _ENCODER_WIDTHS]
         up = [down[-1], *(int(width_multiplier * width) for width in _DECODER_WIDTHS)]
         self.stem = Sequential(*_unit(in_channels, down[0], 3), *_unit(down[0], down[0], 3))

@@ -2,7 +2,7 @@
 
 from torch.nn import BatchNorm1d, Module
 
-from torch_pcops._arguments import integer
+from torch_pcops._arguments import integer, number
 from torch_pcops.nn._hooks import is_watched
 from torch_pcops.sparse._batch_norm import batch_norm
 from torch_pcops.sparse._tensor import SparseTensor, require_same_voxels, require_sparse
@@ -43,9 +43,9 @@ class SparseBatchNorm(Module):
         relu: bool = False,
     ) -> None:
         super().__init__()
-        if not eps > 0:
+        if not number("eps", eps) > 0:
             raise ValueError(f"eps must be positive, got {eps}")
-        if momentum is not None and not 0 <= momentum <= 1:
+        if momentum is not None and not 0 <= number("momentum", momentum) <= 1:
             raise ValueError(f"momentum must be None or from 0 to 1, got {momentum}")
         num_features = integer("num_features", num_features, 1)
         self.norm = BatchNorm1d(num_features, eps, momentum, affine, track_running_stats)
