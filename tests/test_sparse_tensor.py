@@ -233,6 +233,11 @@ def test_collate_numbers_the_clouds():
         sparse.collate([])
 
 
+def test_a_volume_beyond_reason_is_an_error():
+    with pytest.raises(ValueError, match="the volume must have fewer"):
+        cloud().dense(2**30)
+
+
 def test_dense_and_back(device):
     volume = torch.randn(2, 3, 4, 5, 6, device=device) * (torch.rand(2, 1, 4, 5, 6) < 0.4).to(
         device

@@ -86,7 +86,7 @@ def link_voxels(coords: Tensor, window: Sequence[int], transposed: bool, checked
 
 @link_voxels.fake
 def _(coords: Tensor, window: Sequence[int], transposed: bool, checked: bool) -> Links:
-    count = torch.library.get_ctx().new_dynamic_size()
+    count: Any = torch.library.get_ctx().new_dynamic_size()
     return link_counted_voxels(coords, window, transposed, checked, count)
 
 

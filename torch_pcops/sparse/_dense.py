@@ -36,16 +36,19 @@ def to_volume(feats: Tensor, coords: Tensor, shape: Any, origin: Any, batch_size
         shape = extent[1:] if shape is None else shape
         batch_size = extent[0] if batch_size is None else batch_size
     box = integer("batch_size", batch_size), *triple("shape", shape, 0, 2**31)
-    cells, channels = box[0] * box[1] * box[2] * box[3], feats.shape[1]
-    if type(cells) is int and cells >= 2**48:
-        raise ValueError(f"the volume must have fewer than 2^48 cells, got a box of {box}")
-    place, inside = coords[:, 0].long(), (coords[:, 0] >= 0) & (coords[:, 0] < box[0])
+    cells, channels = box[1] * box[2] * box[3], feats.shape[1]
+    size = box[0] * channels * cells
+    if type(size) is int and max(size, box[0] * cells, cells) >= 2**56:
+        raise ValueError(f"the volume must have fewer than 2^56 elements, got a box of {box}")
+    batch = coords[:, 0].long()
+    place, inside = batch * channels, (batch >= 0) & (batch < box[0])
     for axis in (1, 2, 3):
         x = coords[:, axis].long() - origin[axis - 1]
         place, inside = place * box[axis] + x, inside & (x >= 0) & (x < box[axis])
-    # One spare row takes the voxels outside the box.
-    rows = feats.new_zeros(cells + 1, channels).index_put_((place.where(inside, cells),), feats)
-    return rows[:cells].view(*box, channels).permute(0, 4, 1, 2, 3).contiguous()
+    # One spare element takes the voxels outside the box.
+    places = place[:, None] + torch.arange(channels, device=coords.device) * cells
+    volume = feats.new_zeros(size + 1).index_put_((places.where(inside[:, None], size),), feats)
+    return volume[:size].view(box[0], channels, *box[1:])
 
 
 def from_volume(volume: Any, mask: Any, origin: Any) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,7 @@
 """The window of a sparse layer."""
 
 import functools
+from collections.abc import Callable
 from operator import index
 from typing import Any, NamedTuple
 
@@ -88,7 +89,7 @@ def _checked_geometry(
     return Geometry(size, stride, padding, dilation, *modes, volume, window, key, f"down{window}")
 
 
-_cubic_geometry = functools.lru_cache(256)(_checked_geometry)
+_cubic_geometry: Callable[..., Geometry] = functools.lru_cache(256)(_checked_geometry)
 
 
 def make_geometry(

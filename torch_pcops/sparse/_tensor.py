@@ -19,10 +19,13 @@ from torch_pcops.sparse._map import KernelMap
 
 def positive_triple(name: str, value: Any) -> Stride:
     """One positive number or three, as three. Whole numbers come out as integers."""
-    checked = []
-    for x in per_axis(name, value):
-        if isinstance(x, bool) or not isinstance(x, (int, float, numbers.Real)):
-            raise TypeError(f"{name} must be one number or three, got {type(x).__name__}")
+    if type(value) is int and value > 0:
+        return value, value, value
+    checked: list[float] = []
+    for given in per_axis(name, value):
+        if isinstance(given, bool) or not isinstance(given, (int, float, numbers.Real)):
+            raise TypeError(f"{name} must be one number or three, got {type(given).__name__}")
+        x: Any = given
         if not 0 < x < math.inf:
             raise ValueError(f"{name} must be positive and finite, got {x}")
         checked.append(int(x) if x == int(x) else float(x))
@@ -33,7 +36,8 @@ class SparseTensor:
     """Features on a set of voxels, for a batch of clouds.
 
     Tensors derived from one another share a cache of kernel maps, which never changes a result.
-    The cache travels with the tensor through :meth:`to`, pickling and ``torch.export``.
+    The cache travels with the tensor through :meth:`to`, pickling and ``torch.export``. It notices
+    writes to `coords` as autograd does: not through ``.data`` or NumPy, nor to an inference tensor.
 
     Args:
         feats: (N, C).
@@ -85,7 +89,9 @@ class SparseTensor:
         return self.to("cpu")
 
     def cuda(self, device: int | None = None, non_blocking: bool = False) -> "SparseTensor":
-        return self.to(torch.device("cuda", device), non_blocking=non_blocking)
+        return self.to(
+            "cuda" if device is None else torch.device("cuda", device), non_blocking=non_blocking
+        )
 
     def detach(self) -> "SparseTensor":
         return self._on(self._level, self.feats.detach())
