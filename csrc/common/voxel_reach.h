@@ -12,11 +12,13 @@
 // On one axis a voxel reaches up to `count` others, `step` apart, by every `period`th offset.
 typedef struct {
   int32_t count, step, period;
+  int32_t shift;  // that divides by the stride, or -1
 } reach_axis;
 
 static inline reach_axis reach_axis_of(const pcops_window* w, bool transposed, int i) {
-  reach_axis axis = {w->size[i], w->dilation[i], 1};
+  reach_axis axis = {w->size[i], w->dilation[i], 1, -1};
   if (transposed) return axis;
+  if ((w->stride[i] & (w->stride[i] - 1)) == 0) axis.shift = __builtin_ctz(w->stride[i]);
   int32_t gcd = w->stride[i];
   for (int32_t other = w->dilation[i]; other != 0;) {
     const int32_t rest = gcd % other;
@@ -95,9 +97,10 @@ PCOPS_INLINE reach_run reach_run_of(const reach_job* job, int i, int32_t x) {
   if (job->from.transposed) return run;
   int32_t scaled = x + w->padding[i];
   if (w->dilation[i] == 1) {
-    const int32_t quotient = scaled / stride, rest = scaled % stride;
-    run.first = quotient - (rest < 0);
-    run.offset = rest < 0 ? rest + stride : rest;
+    const int32_t first =
+        axis.shift >= 0 ? scaled >> axis.shift : scaled / stride - (scaled % stride < 0);
+    run.first = first;
+    run.offset = scaled - first * stride;
   } else {
     for (; run.offset < w->size[i] && scaled % stride != 0; run.offset++) scaled -= w->dilation[i];
     run.first = scaled / stride;
@@ -108,8 +111,9 @@ PCOPS_INLINE reach_run reach_run_of(const reach_job* job, int i, int32_t x) {
 }
 
 // Fills a row's candidates at one level, with no_voxel() where `from` reaches fewer than it might.
-// Returns the last.
-PCOPS_INLINE voxel reach_expand(const reach_job* job, int level, int64_t row, voxel from) {
+// Returns the last. `single` is a constant that promises a fanout of 1.
+PCOPS_INLINE voxel reach_expand(const reach_job* job, bool single, int level, int64_t row,
+                                voxel from) {
   const reach_axis* axes = job->axes;
   const int32_t* size = job->from.window.size;
   const bool exists = voxel_valid(from);
@@ -118,9 +122,9 @@ PCOPS_INLINE voxel reach_expand(const reach_job* job, int level, int64_t row, vo
                              reach_run_of(job, 1, exists ? from.at[2] : 0),
                              reach_run_of(job, 2, exists ? from.at[3] : 0)};
   voxel to = no_voxel();
-  for (int mx = 0; mx < axes[0].count; mx++) {
-    for (int my = 0; my < axes[1].count; my++) {
-      for (int mz = 0; mz < axes[2].count; mz++, row += job->from.rows) {
+  for (int mx = 0; mx < (single ? 1 : axes[0].count); mx++) {
+    for (int my = 0; my < (single ? 1 : axes[1].count); my++) {
+      for (int mz = 0; mz < (single ? 1 : axes[2].count); mz++, row += job->from.rows) {
         const int64_t x = runs[0].first + (int64_t)mx * axes[0].step;
         const int64_t y = runs[1].first + (int64_t)my * axes[1].step;
         const int64_t z = runs[2].first + (int64_t)mz * axes[2].step;
@@ -144,7 +148,11 @@ PCOPS_INLINE voxel reach_expand(const reach_job* job, int level, int64_t row, vo
 
 PCOPS_INLINE void reach_expand_levels(const reach_job* job, int levels, int64_t row) {
   voxel v = voxel_load(job->from.coords, row);
-  for (int level = 0; level < levels; level++) v = reach_expand(job, level, row, v);
+  if (job->count > job->from.rows) {
+    reach_expand(job, false, 0, row, v);
+  } else {
+    for (int level = 0; level < levels; level++) v = reach_expand(job, true, level, row, v);
+  }
 }
 
 // Enters a candidate in its level's set, and tells whether it leads.
