@@ -1,12 +1,14 @@
 // A thread owns a block of output rows, whose sums stay in its cache. Offset by offset it lists the
 // block's pairs and multiplies their input rows, read where they lie, by that offset's weights.
 // Variants: f32 f64 f16 bf16
+#include "cpu/pages.h"
 #include "cpu/parallel.h"
+#include "cpu/sparse_pairs.h"
 #include "cpu/sparse_tile.h"
 
 enum {
   SUM_BYTES = 384 << 10,  // of a block
-  BLOCK_PAIRS = 1 << 16,  // the most that a block can have, if it is more than one row
+  BLOCK_PAIRS = 1 << 17,  // the most that a block can have, if it is more than one row
   RUN = 8 * TILE_ROWS,    // pairs that share one pass over a panel of weights
   LEAST_WORK = 1 << 19,   // multiplications that are worth a thread, were every neighbour there
   WIDENS = sizeof(scalar) != sizeof(real),
@@ -20,10 +22,11 @@ typedef struct {
   real* weights;  // for each offset and each panel of columns, (channels_in, the panel's width)
   real* bias;     // (width)
   // Each worker's share of these holds a block's sums and a spare row, a widened run of input rows,
-  // a block's pairs, and where each offset's pairs end.
+  // a block's pairs, where each offset's pairs end, and a run's wishes.
   real *sums, *widened;
   row_pair* pairs;
   int32_t* ends;
+  const char** wishes;
 } job;
 
 PCOPS_INLINE real parameter(const void* data, pcops_dtype dtype, int64_t i) {
@@ -56,9 +59,23 @@ static void pack_weights(void* state, int64_t begin, int64_t end, int worker) {
 // One worker's view of its block.
 typedef struct {
   int64_t first_row;
-  real *sums, *widened;
-  const row_pair *prefetched, *last;
+  real *sums, *spare, *widened;
+  bool fresh;  // `sums` holds nothing yet
+  const char** wishes;
+  const row_pair *wished, *last;
 } block;
+
+// Wishes for the input rows of as many later pairs as a run has.
+static wish_list wish_ahead(const job* j, block* b, int64_t count) {
+  const int64_t depth = j->args->channels_in;
+  wish_list wishes = {b->wishes, b->wishes, 0};
+  for (const row_pair* end = b->wished + pcops_min(count, b->last - b->wished); b->wished < end;) {
+    wish_for_row(&wishes, j->args->feats, b->wished++->in, depth);
+  }
+  const int64_t tiles = pcops_ceil_div(count, TILE_ROWS) * pcops_ceil_div(j->width, PANEL);
+  spread_wishes(&wishes, tiles * depth);
+  return wishes;
+}
 
 static void multiply_run(const job* j, block* b, int64_t k, const row_pair* pairs, int64_t count) {
   const scalar* feats = j->args->feats;
@@ -73,23 +90,18 @@ static void multiply_run(const job* j, block* b, int64_t k, const row_pair* pair
   }
   for (int64_t p = count; p % TILE_ROWS != 0; p++) {
     inputs[p] = inputs[0];
-    outputs[p] = b->sums + j->block_rows * j->width;
+    outputs[p] = b->spare;
   }
-  // The next run's rows are asked for a few to a tile, so that they arrive behind the arithmetic.
-  const row_pair* wanted = pairs + pcops_min(count + RUN, b->last - pairs);
-  const int64_t share = pcops_ceil_div(TILE_ROWS, pcops_ceil_div(j->width, PANEL));
+  wish_list wishes = wish_ahead(j, b, count);
+  tile t = {.depth = depth, .left_step = 1, .fresh = b->fresh};
   for (int64_t column = 0; column < j->width; column += PANEL) {
-    tile t = {
-        .right = j->weights + (k * j->width + column) * depth, .depth = depth, .left_step = 1};
+    t.right = j->weights + (k * j->width + column) * depth;
     for (int64_t p = 0; p < count; p += TILE_ROWS) {
-      for (int64_t i = 0; i < share && b->prefetched < wanted; i++) {
-        prefetch_row(feats, b->prefetched++->in, depth);
-      }
       for (int m = 0; m < TILE_ROWS; m++) {
         t.left[m] = inputs[p + m];
         t.sums[m] = outputs[p + m] + column;
       }
-      multiply_tile(&t, pcops_min(PANEL, j->width - column));
+      multiply_tile(&t, pcops_min(PANEL, j->width - column), &wishes);
     }
   }
 }
@@ -113,30 +125,49 @@ static void finish_row(const job* j, const real* sums, int64_t row) {
   }
 }
 
+// The centre goes first: where every row reads it, its products start the sums.
+static int64_t offset_in_turn(const pcops_neighbor_table* map, int64_t turn) {
+  return turn == 0 ? map->offsets / 2 : turn - (turn <= map->offsets / 2);
+}
+
 static void convolve_block(void* state, int64_t begin, int64_t end, int worker) {
   const job* j = state;
-  const pcops_neighbor_table* map = &j->args->map;
+  const pcops_sparse_conv_args* a = j->args;
+  const pcops_neighbor_table* map = &a->map;
   row_pair* pairs = j->pairs + worker * map->offsets * j->block_rows;
   int32_t* ends = j->ends + worker * map->offsets;
   int64_t count = 0;
-  for (int64_t k = 0; k < map->offsets; k++) {
-    count += list_pairs(map, k, begin, end, pairs + count, j->fault);
-    ends[k] = (int32_t)count;
+  for (int64_t turn = 0; turn < map->offsets; turn++) {
+    count += list_pairs(map, offset_in_turn(map, turn), begin, end, pairs + count, j->fault);
+    ends[turn] = (int32_t)count;
   }
-  block b = {begin, j->sums + worker * (j->block_rows + 1) * j->width,
-             j->widened + (int64_t)worker * WIDENS * RUN * j->args->channels_in, pairs,
-             pairs + count};
-  memset(b.sums, 0, (j->block_rows + 1) * j->width * sizeof(real));
-  for (int64_t k = 0, p = 0; k < map->offsets; p = ends[k++]) {
-    for (; p < ends[k]; p += RUN) multiply_run(j, &b, k, pairs + p, pcops_min(RUN, ends[k] - p));
+  real* spare = j->sums + worker * (j->block_rows + 1) * j->width;
+  const bool in_place = !WIDENS && j->width == a->channels_out;
+  block b = {.first_row = begin,
+             .sums = in_place ? (real*)a->out + begin * j->width : spare + j->width,
+             .spare = spare,
+             .widened = j->widened + (int64_t)worker * WIDENS * RUN * a->channels_in,
+             .fresh = ends[0] == end - begin,
+             .wishes = j->wishes + (int64_t)worker * RUN * wishes_per_row(a->channels_in),
+             .wished = pairs + pcops_min(count, RUN),
+             .last = pairs + count};
+  memset(spare, 0, j->width * sizeof(real));
+  if (!b.fresh) memset(b.sums, 0, (end - begin) * j->width * sizeof(real));
+  for (int64_t turn = 0, p = 0; turn < map->offsets; p = ends[turn++], b.fresh = false) {
+    for (; p < ends[turn]; p += RUN) {
+      multiply_run(j, &b, offset_in_turn(map, turn), pairs + p, pcops_min(RUN, ends[turn] - p));
+    }
   }
+  if (in_place && !a->bias && !a->residual && !a->relu) return;
   for (int64_t row = begin; row < end; row++) finish_row(j, b.sums + (row - begin) * j->width, row);
 }
 
-// Large blocks fill their tiles and reuse the weights, but every thread needs as many of them.
+// Large blocks fill their tiles and reuse the weights, but every thread needs as many of them. In a
+// wide layer, reading all the weights once more costs more than sums that outgrow the cache.
 static int64_t rows_per_block(const job* j, int64_t threads) {
   const int64_t rows = j->args->map.rows_out, offsets = j->args->map.offsets;
-  const int64_t cached = pcops_max(SUM_BYTES / (j->width * (int64_t)sizeof(real)), RUN);
+  const int64_t cached =
+      pcops_max(SUM_BYTES / (j->width * (int64_t)sizeof(real)), RUN + 16 * j->args->channels_in);
   const int64_t most = pcops_clamp(BLOCK_PAIRS / offsets, 1, cached);
   const int64_t least = pcops_ceil_div(LEAST_WORK / offsets, (j->args->channels_in + 1) * j->width);
   const int64_t blocks = pcops_round_up(pcops_ceil_div(rows, most), threads);
@@ -156,10 +187,12 @@ pcops_status PCOPS_VARIANT(pcops_sparse_conv)(pcops_context* ctx, const pcops_sp
   j.widened = j.sums + sums;
   PCOPS_SCRATCH(ctx, j.pairs, workers * offsets * j.block_rows);
   PCOPS_SCRATCH(ctx, j.ends, workers * offsets);
+  PCOPS_SCRATCH(ctx, j.wishes, workers * RUN * wishes_per_row(a->channels_in));
   for (int64_t c = 0; c < a->channels_out; c++) {
     j.bias[c] = a->bias ? parameter(a->bias, a->bias_dtype, c) : 0;
   }
   pcops_parallel(ctx, offsets, (1 << 15) / (matrix + 1), pack_weights, &j);
+  pcops_prefer_huge_pages(a->out, a->map.rows_out * a->channels_out * (int64_t)sizeof(scalar));
   pcops_parallel(ctx, a->map.rows_out, j.block_rows, convolve_block, &j);
   return PCOPS_OK;
 }

@@ -3,6 +3,7 @@
 // result does not depend on the threads.
 // Variants: f32 f64 f16 bf16
 #include "cpu/parallel.h"
+#include "cpu/sparse_pairs.h"
 #include "cpu/sparse_tile.h"
 
 enum {
@@ -25,7 +26,12 @@ typedef struct {
   segment* segments;
   real* sums;    // (segments, height, width)
   real* copies;  // for each worker, (RUN, pitch) inputs and each panel's (RUN, its width) gradients
+  const char** wishes;  // for each worker, a run's
 } job;
+
+static int64_t wishes_per_run(const pcops_sparse_weight_grad_args* a) {
+  return RUN * (wishes_per_row(a->channels_in) + wishes_per_row(a->channels_out));
+}
 
 static void count_pairs(void* state, int64_t begin, int64_t end, int worker) {
   (void)worker;
@@ -58,7 +64,7 @@ static int64_t cut_segments(const job* j) {
 
 // Adds the first `count` of `listed` pairs to `sums`, and prefetches the next run's rows meanwhile.
 static void add_run(const job* j, const row_pair* pairs, int64_t count, int64_t listed,
-                    real* inputs, real* sums) {
+                    real* inputs, const char** room, real* sums) {
   const pcops_sparse_weight_grad_args* a = j->args;
   const scalar *feats = a->feats, *grad_out = a->grad_out;
   real* grads = inputs + RUN * j->pitch;
@@ -70,21 +76,20 @@ static void add_run(const job* j, const row_pair* pairs, int64_t count, int64_t 
                 pcops_min(PANEL, a->channels_out - column));
     }
   }
-  const row_pair *next = pairs + count, *wanted = pairs + pcops_min(count + RUN, listed);
-  const int64_t share =
-      pcops_ceil_div(RUN, j->height / TILE_ROWS * pcops_ceil_div(j->width, PANEL));
+  wish_list wishes = {room, room, 0};
+  for (int64_t p = count; p < pcops_min(count + RUN, listed); p++) {
+    wish_for_row(&wishes, feats, pairs[p].in, a->channels_in);
+    wish_for_row(&wishes, grad_out, pairs[p].out, a->channels_out);
+  }
+  spread_wishes(&wishes, j->height / TILE_ROWS * pcops_ceil_div(j->width, PANEL) * count);
   for (int64_t column = 0; column < j->width; column += PANEL) {
     tile t = {.right = grads + column * RUN, .depth = count, .left_step = j->pitch};
     for (int64_t row = 0; row < j->height; row += TILE_ROWS) {
-      for (int64_t i = 0; i < share && next < wanted; i++, next++) {
-        prefetch_row(feats, next->in, a->channels_in);
-        prefetch_row(grad_out, next->out, a->channels_out);
-      }
       for (int m = 0; m < TILE_ROWS; m++) {
         t.left[m] = inputs + row + m;
         t.sums[m] = sums + (row + m) * j->width + column;
       }
-      multiply_tile(&t, pcops_min(PANEL, j->width - column));
+      multiply_tile(&t, pcops_min(PANEL, j->width - column), &wishes);
     }
   }
 }
@@ -94,6 +99,7 @@ static void sum_segments(void* state, int64_t begin, int64_t end, int worker) {
   const int64_t copied = RUN * (j->pitch + j->width);
   real* copies = j->copies + worker * copied;
   memset(copies, 0, copied * sizeof(real));  // tiles read the padding
+  const char** wishes = j->wishes + worker * wishes_per_run(j->args);
   row_pair pairs[LISTED_ROWS + 2 * RUN];
   for (int64_t s = begin; s < end; s++) {
     const segment part = j->segments[s];
@@ -107,7 +113,7 @@ static void sum_segments(void* state, int64_t begin, int64_t end, int worker) {
       const int64_t kept = last == part.end ? 0 : 2 * RUN;
       int64_t p = 0;
       for (; listed - p > kept; p += RUN) {
-        add_run(j, pairs + p, pcops_min(RUN, listed - p), listed - p, copies, sums);
+        add_run(j, pairs + p, pcops_min(RUN, listed - p), listed - p, copies, wishes, sums);
       }
       listed = pcops_max(listed - p, 0);
       if (listed > 0) memmove(pairs, pairs + p, listed * sizeof *pairs);
@@ -151,6 +157,7 @@ pcops_status PCOPS_VARIANT(pcops_sparse_weight_grad)(pcops_context* ctx,
   const int64_t segments = cut_segments(&j);
   PCOPS_SCRATCH(ctx, j.sums, segments * j.height * j.width);
   PCOPS_SCRATCH(ctx, j.copies, (int64_t)ctx->threads * RUN * (j.pitch + j.width));
+  PCOPS_SCRATCH(ctx, j.wishes, ctx->threads * wishes_per_run(a));
   pcops_parallel(ctx, segments, 1, sum_segments, &j);
   pcops_parallel(ctx, offsets * a->channels_in, (1 << 15) / j.width, add_segments, &j);
   return PCOPS_OK;
