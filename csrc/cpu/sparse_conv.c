@@ -82,15 +82,16 @@ static void multiply_run(const job* j, block* b, int64_t k, const row_pair* pair
   const int64_t depth = j->args->channels_in;
   const real* inputs[RUN];
   real* outputs[RUN];
-  for (int64_t p = 0; p < count; p++) {
-    const scalar* row = feats + pairs[p].in * depth;
-    if (WIDENS) widen_row(b->widened + p * depth, row, depth);
-    inputs[p] = WIDENS ? b->widened + p * depth : (const real*)(const void*)row;
-    outputs[p] = b->sums + (pairs[p].out - b->first_row) * j->width;
-  }
-  for (int64_t p = count; p % TILE_ROWS != 0; p++) {
-    inputs[p] = inputs[0];
-    outputs[p] = b->spare;
+  int64_t filled = 0;
+  do {
+    const scalar* row = feats + pairs[filled].in * depth;
+    if (WIDENS) widen_row(b->widened + filled * depth, row, depth);
+    inputs[filled] = WIDENS ? b->widened + filled * depth : (const real*)(const void*)row;
+    outputs[filled] = b->sums + (pairs[filled].out - b->first_row) * j->width;
+  } while (++filled < count);
+  for (; filled % TILE_ROWS != 0; filled++) {
+    inputs[filled] = inputs[0];
+    outputs[filled] = b->spare;
   }
   wish_list wishes = wish_ahead(j, b, count);
   tile t = {.depth = depth, .left_step = 1, .fresh = b->fresh};

@@ -100,7 +100,7 @@ static void sum_segments(void* state, int64_t begin, int64_t end, int worker) {
   real* copies = j->copies + worker * copied;
   memset(copies, 0, copied * sizeof(real));  // tiles read the padding
   const char** wishes = j->wishes + worker * wishes_per_run(j->args);
-  row_pair pairs[LISTED_ROWS + 2 * RUN];
+  row_pair pairs[LISTED_ROWS + 2 * RUN] = {{0, 0}};
   for (int64_t s = begin; s < end; s++) {
     const segment part = j->segments[s];
     real* sums = j->sums + s * j->height * j->width;

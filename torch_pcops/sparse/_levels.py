@@ -39,8 +39,12 @@ class Level:
         return counted[2] if counted and counted[:2] == (key, _version(self.coords)) else ()
 
 
-def _version(coords: Any) -> int:
-    return coords._version if isinstance(coords, Tensor) and not coords.is_inference() else 0
+def _has_version(coords: Any) -> bool:
+    return isinstance(coords, Tensor) and not coords.is_inference()
+
+
+def _version(coords: Tensor) -> int:
+    return coords._version if _has_version(coords) else 0
 
 
 class Route:
@@ -50,13 +54,20 @@ class Route:
         self.source = source
         self.target = target
         self.kernel_map = kernel_map
-        self.versions = None if is_compiling() else self._versions()
-
-    def _versions(self) -> tuple[int, int]:
-        return _version(self.source.coords), _version(self.target.coords)
+        self._watched: list[tuple[Tensor, int]] | None = None
+        if not is_compiling():
+            ends = [source.coords] if source is target else [source.coords, target.coords]
+            self._watched = [(coords, coords._version) for coords in ends if _has_version(coords)]
 
     def is_current(self) -> bool:
-        return is_compiling() or self.versions == self._versions()
+        if is_compiling():
+            return True
+        if self._watched is None:
+            return False
+        for coords, version in self._watched:  # noqa: SIM110  (a generator takes twice as long)
+            if coords._version != version:
+                return False
+        return True
 
 
 Routes = dict[str, Route]
