@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 import torch
@@ -71,11 +73,13 @@ CLOUDS = {
     "map projection": lambda n: uniform(n, 20.0, 20.0, 2.0) + 500_000,
     "not finite": lambda n: with_rows(uniform(n), 0.3, NAN, INF, -INF),
     "mostly not finite": lambda n: with_rows(uniform(n), 0.99, NAN),
+    "all NaN": lambda n: uniform(n) * NAN,
     "overflowing": lambda n: with_rows(uniform(n), 0.01, 3e38, -3e38, 1e20),
     "underflowing": lambda n: uniform(n) * 1e-22,
 }
 
 
+@functools.lru_cache(4)
 def every_kind(n, dtype):
     return torch.stack([make(n) for make in CLOUDS.values()]).to(dtype)
 
@@ -131,7 +135,18 @@ def test_brute_force_follows_the_definition(backend):
 
 @pytest.mark.parametrize("dtype", REALS)
 @pytest.mark.parametrize(
-    ("n", "num_samples"), [(1, 2), (33, 33), (129, 140), (700, 90), (1100, 1101), (4500, 600)]
+    ("n", "num_samples"),
+    [
+        (1, 2),
+        (33, 33),
+        (257, 260),
+        (700, 90),
+        (1100, 1101),
+        (2100, 300),
+        (2100, 1500),
+        (4500, 20),
+        (4500, 600),
+    ],
 )
 def test_fast_paths_equal_brute_force(backend, dtype, n, num_samples):
     points = every_kind(n, dtype).to(backend)
@@ -140,12 +155,11 @@ def test_fast_paths_equal_brute_force(backend, dtype, n, num_samples):
 
 
 @pytest.mark.parametrize("dtype", REALS)
-@pytest.mark.parametrize("kind", CLOUDS)
-def test_one_large_cloud_equals_brute_force(backend, dtype, kind):
+def test_one_large_cloud_equals_brute_force(backend, dtype):
     n, num_samples = (150_001, 1500) if backend.type == "cuda" else (20_001, 150)
-    points = CLOUDS[kind](n).to(backend, dtype)[None]
-    expected = brute_force(points, num_samples)
-    assert_same_samples(furthest_point_sample(points, num_samples), expected)
+    points = every_kind(n, dtype).to(backend)
+    samples = torch.cat([furthest_point_sample(cloud[None], num_samples) for cloud in points])
+    assert_same_samples(samples, brute_force(points, num_samples))
 
 
 @pytest.mark.cuda
@@ -160,13 +174,51 @@ def test_batches_that_share_the_gpu(dtype, copies, n, num_samples):
     assert_same_samples(furthest_point_sample(points, num_samples, start=start), expected)
 
 
-@pytest.mark.parametrize("threads", [1, 2, 5])
+@pytest.mark.cuda
+@pytest.mark.parametrize("dtype", REALS)
+@pytest.mark.parametrize(
+    ("batch", "n", "dims", "num_samples"),
+    [
+        *[(3, 250 << octave, 3, 40) for octave in range(5)],
+        (3, 4200, 3, 3),
+        (3, 300, 4, 9),
+        (3, 8200, 3, 27),
+        (1, 70_000, 3, 5),
+        (20, 70_000, 3, 8),
+        (70, 4200, 3, 113),
+    ],
+)
+def test_each_kernel_agrees_with_the_cpu(dtype, batch, n, dims, num_samples):
+    """Small enough for compute-sanitizer. Ties, starts and short clouds reach the rare steps."""
+    points = torch.randn(batch, n, dims, dtype=dtype)
+    points[1:2] = (points[1:2] / 3).round()
+    lengths = torch.tensor([n, n - 1, 20] + [0] * batch)[:batch]
+    start = torch.tensor([[7, 2]]).repeat(batch, 1)
+    expected = furthest_point_sample(points, num_samples, lengths=lengths, start=start)
+    points, lengths, start = points.cuda(), lengths.cuda(), start.cuda()
+    samples = furthest_point_sample(points, num_samples, lengths=lengths, start=start)
+    assert_same_samples(samples, expected)
+
+
+@pytest.mark.parametrize("dtype", REALS)
+@pytest.mark.parametrize("kind", CLOUDS)
+def test_threads_that_share_a_cloud(set_threads, dtype, kind):
+    points = CLOUDS[kind](33_000).to(dtype)[None]
+    set_threads(1)
+    expected = furthest_point_sample(points, 2000)
+    set_threads(2)
+    assert_same_samples(furthest_point_sample(points, 2000), expected)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3, 7])
 def test_any_thread_count(set_threads, threads):
-    points = torch.stack([CLOUDS[kind](70_000) for kind in ("not finite", "lattice")]).float()
-    expected = brute_force(points, 300)
+    points = torch.stack([CLOUDS[kind](140_000) for kind in ("not finite", "lattice")]).float()
+    lengths, start = torch.tensor([140_000, 250]), torch.tensor([[9, 4, -1], [-1, 200, 7]])
+    expected = brute_force(points, 300, lengths=lengths, start=start)
     set_threads(threads)
-    assert_same_samples(furthest_point_sample(points, 300), expected)
-    assert_same_samples(furthest_point_sample(points[:1], 300), expected[:1])
+    for b in (slice(2), slice(1)):
+        samples = furthest_point_sample(points[b], 300, lengths=lengths[b], start=start[b])
+        assert_same_samples(samples, expected[b])
 
 
 def test_half_a_million_points(device):

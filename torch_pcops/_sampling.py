@@ -6,13 +6,11 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from torch_pcops._arguments import dense, integer, optional_dense
+from torch_pcops._arguments import coordinates, dense, integer, optional_dense
 from torch_pcops._operator import operator, raw
 
 _fill_samples = raw("furthest_point_sample")
 _fill_row_samples = raw("furthest_row_sample")
-
-_HALVES = (torch.float16, torch.bfloat16)
 
 
 @operator(
@@ -22,13 +20,12 @@ _HALVES = (torch.float16, torch.bfloat16)
 def _sample(
     points: Tensor, num_samples: int, lengths: Tensor | None, starts: Tensor | None, start: int
 ) -> Tensor:
-    points = dense("points", points, "B", "N", "D")
-    if points.dtype in _HALVES:
-        points = points.float()
+    points = coordinates("points", points, "B", "N", "D")
     if starts is not None:
         starts = dense("start", starts, *(("B",) if starts.dim() == 1 else ("B", "S")))
-    shape = (points.shape[0], integer("num_samples", num_samples))
-    samples = points.new_empty(shape, dtype=torch.int64)
+    samples = points.new_empty(
+        points.shape[0], integer("num_samples", num_samples), dtype=torch.int64
+    )
     _fill_samples(points, optional_dense("lengths", lengths, "B"), starts, start, samples)
     return samples
 
@@ -36,11 +33,8 @@ def _sample(
 @operator("furthest_point_sample_with_dist(Tensor dist, SymInt num_samples) -> Tensor")
 def _furthest_point_sample_with_dist(dist: Tensor, num_samples: int) -> Tensor:
     """Sampling from index 0 by a (B, N, N) matrix. A taken point may be taken again."""
-    dist = dense("dist", dist, "B", "N", "N")
-    if dist.dtype in _HALVES:
-        dist = dist.float()
-    shape = (dist.shape[0], integer("num_samples", num_samples))
-    samples = dist.new_empty(shape, dtype=torch.int64)
+    dist = coordinates("dist", dist, "B", "N", "N")
+    samples = dist.new_empty(dist.shape[0], integer("num_samples", num_samples), dtype=torch.int64)
     _fill_row_samples(dist, samples)
     return samples
 

@@ -59,7 +59,7 @@ def _contest(device: torch.device, make: Points, num_samples: int) -> Contest:
                 peers[f"fpsample h={height}"] = partial(
                     _fpsample, fpsample, points, num_samples, height
                 )
-    elif n * num_samples < 3e9:
+    else:
         if original := installed("pointnet2_ops._ext"):
             peers["pointnet2_ops"] = partial(original.furthest_point_sampling, points, num_samples)
         if quick := installed("torch_quickfps"):
@@ -75,13 +75,14 @@ def _sweep(device: torch.device, make: Points, num_samples: int) -> Contest:
     """Against the brute-force kernel alone, whatever it makes of ties and repeats."""
     points = make().to(device)
     contest = Contest(partial(furthest_point_sample, points, num_samples), agree=lambda *_: None)
-    if device.type == "cuda" and (original := installed("pointnet2_ops._ext")):
+    bearable = device.type == "cuda" and points.shape[1] * num_samples < 2e8
+    if bearable and (original := installed("pointnet2_ops._ext")):
         brute_force = partial(original.furthest_point_sampling, points, num_samples)
         contest.peers["pointnet2_ops"] = brute_force
     return contest
 
 
-@functools.cache
+@functools.lru_cache(1)
 def _shapes(n: int) -> dict[str, Tensor]:
     cube = torch.rand(1, n, 3)
     side = torch.arange(round(n ** (1 / 3)) + 1.0)
@@ -109,18 +110,17 @@ def rows(device: torch.device) -> Iterator[Row]:
     ]
     for name, make, m, target in cases:
         yield Row(f"FPS {name} → {m}", partial(_contest, device, make, m), target)
-    million = partial(_sweep_alone, device, 10**6)
-    yield Row("FPS 1,000,000 → 100,000", million, 60, extra=device.type == "cpu")
-    yield Row("FPS 10,000,000 → 1,000,000", partial(_sweep_alone, device, 10**7), extra=True)
-    for b, n in itertools.product((1, 16, 256), (64, 512, 4096, 32768, 2**20)):
-        m = min(n // 4, 1024)
-        if b * n <= 2**24:
-            sweep = partial(_sweep, device, partial(torch.rand, b, n, 3), m)
-            yield Row(f"FPS sweep {b} x {n} → {m}", sweep, extra=True)
-    for n, name in itertools.product((4096, 65536), _shapes(2)):
-        sweep = partial(_sweep, device, partial(_shape, n, name), 1024)
-        yield Row(f"FPS sweep {name} {n} → 1024", sweep, extra=True)
 
+    def uniform(b: int, n: int, m: int) -> Callable[[], Contest]:
+        return partial(_sweep, device, partial(torch.rand, b, n, 3, device=device), m)
 
-def _sweep_alone(device: torch.device, n: int) -> Contest:
-    return Contest(partial(furthest_point_sample, torch.rand(1, n, 3, device=device), n // 10))
+    yield Row("FPS 1,000,000 → 100,000", uniform(1, 10**6, 10**5), 60, extra=device.type == "cpu")
+    yield Row("FPS 10,000,000 → 1,000,000", uniform(1, 10**7, 10**6), extra=True)
+    for b, n in itertools.product((1, 16, 256), (64, 512, 4096, 8192, 32768, 2**20)):
+        for m in (8, min(n // 4, 1024)):
+            if device.type == "cuda" or b * n <= 2**24:
+                yield Row(f"FPS sweep {b} x {n} → {m}", uniform(b, n, m), extra=True)
+    for n, name in itertools.product((1024, 4096, 65536, 2**20), _shapes(2)):
+        m = min(n // 2, 1024)
+        sweep = partial(_sweep, device, partial(_shape, n, name), m)
+        yield Row(f"FPS sweep {name} {n} → {m}", sweep, extra=True)

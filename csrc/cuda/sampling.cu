@@ -6,7 +6,10 @@ namespace pcops::sampling {
 namespace {
 
 constexpr int kThreads = 1024;
-constexpr int kResidentThreads = 512;
+
+// Steps alternate between two of these, so that each needs one barrier.
+template <typename T>
+using Tops = Key<T>[kThreads / 32];
 
 // Copies each cloud's valid starts to its output, in order.
 template <typename T>
@@ -35,94 +38,57 @@ __global__ void __launch_bounds__(kThreads) open_with_sets(const Job job) {
   if (threadIdx.x == 0) job.opened[b] = opened;
 }
 
-// Each thread keeps kHeld consecutive points in registers; shared memory serves them by index.
-template <typename T, int kHeld>
-__global__ void __launch_bounds__(kResidentThreads) sample_resident(const Job job) {
-  extern __shared__ uint4 shared[];
-  __shared__ Key<T> tops[2][kResidentThreads / 32];
-  T* coordinates = reinterpret_cast<T*>(shared);
-  const Cloud<T> cloud(job, blockIdx.x, true);
-  const int first = threadIdx.x * kHeld;
-  Point<T> held[kHeld] = {};
-  unsigned free = 0;
-#pragma unroll
-  for (int k = 0; k < kHeld; k++) {
-    if (first + k >= cloud.length) continue;
-    const Point<T> p = cloud.point(first + k);
-    memcpy(coordinates + 3 * (first + k), &p, 3 * sizeof(T));
-    if (!cloud.is_free(first + k, p)) continue;
-    held[k] = p;
-    free |= 1U << k;
-  }
-  __syncthreads();
-
-  const auto lower = [&](int i) {
-    const Point<T> sample = {coordinates[3 * i], coordinates[3 * i + 1], coordinates[3 * i + 2]};
-#pragma unroll
-    for (Point<T>& p : held) p.nearest = fmin(p.nearest, dist2(p, sample));
-  };
-  int count = 0;
-  for (; count < cloud.opened; count++) lower(cloud.start(count));
-  for (; count < cloud.samples; count++) {
-    T top = 0;
-    unsigned at_top = 0;
-#pragma unroll
-    for (const Point<T>& p : held) top = fmax(top, p.nearest);
-#pragma unroll
-    for (int k = 0; k < kHeld; k++) at_top |= held[k].nearest == top ? 1U << k : 0;
-    at_top &= free;
-    const Key<T> key = key_of(top, at_top ? order_of(first + __ffs(at_top) - 1) : 0);
-    const int i = index_of(blockDim.x == 32 ? warp_max(key) : block_max(key, tops[count % 2]));
-    if (i < 0) break;
-    lower(i);
-    if (static_cast<unsigned>(i - first) < kHeld) {
-      free ^= 1U << (i - first);
-      cloud.out[count] = i;
-    }
-  }
-  cloud.pad_from(count);
-}
-
 template <typename T>
-__device__ T dist2_in_order(const T* p, const T* q, int dims) {
+__device__ T dist2_between(const T* p, const T* q, int dims) {
+  if (dims == 3) return dist2(p[0] - q[0], p[1] - q[1], p[2] - q[2]);
   T sum = 0;
   for (int c = 0; c < dims; c++) sum = fma(p[c] - q[c], p[c] - q[c], sum);
   return sum;
 }
 
-// For more than three dimensions. A point that cannot be taken has a negative distance.
-template <typename T>
+// Measures every point against every sample. kDims is 0 if the number of dimensions is not fixed.
+// A point that cannot be taken has a negative distance.
+template <typename T, int kDims>
 __global__ void __launch_bounds__(kThreads) sample_streamed(const Job job, T* distances) {
-  __shared__ Key<T> tops[2][kThreads / 32];
+  __shared__ Tops<T> tops[2];
   const Cloud<T> cloud(job, blockIdx.x, true);
-  T* nearest = distances + blockIdx.x * job.args.n;
+  const int dims = kDims ? kDims : cloud.dims;
+  const T* __restrict__ points = cloud.points;
+  T* __restrict__ nearest = distances + blockIdx.x * job.args.n;
+  const auto row = [&](int64_t i) { return points + i * dims; };
+  const auto is_free = [&](int i) { return is_finite(row(i), dims) & !cloud.is_start(i); };
   Key<T> best = 0;
-  for (int i = threadIdx.x; i < cloud.length; i += blockDim.x) {
-    const bool free = is_finite(cloud.row(i), cloud.dims) && !cloud.is_start(i);
-    nearest[i] = free ? INFINITY : -1;
-    if (free && best == 0) best = key_of<T>(INFINITY, order_of(i));
+  for (int i = threadIdx.x; cloud.opened == 0 && best == 0 && i < cloud.length; i += blockDim.x) {
+    if (is_free(i)) best = key_of<T>(INFINITY, order_of(i));
   }
   int count = 0;
-  for (; count < cloud.samples; count++) {
-    const int sample =
-        count < cloud.opened ? cloud.start(count) : index_of(block_max(best, tops[count % 2]));
+  while (true) {
+    const int sample = count < cloud.opened
+                           ? cloud.start(count)
+                           : index_of(block_max(best, tops[count % 2], blockDim.x / 32));
     if (sample < 0) break;
     if (count >= cloud.opened && threadIdx.x == 0) cloud.out[count] = sample;
-    best = 0;
-    for (int i = threadIdx.x; i < cloud.length; i += blockDim.x) {
-      const T d = fmin(nearest[i], dist2_in_order(cloud.row(i), cloud.row(sample), cloud.dims));
-      nearest[i] = i == sample ? -1 : d;
-      if (i != sample && d >= 0 && key_of(d, order_of(i)) > best) best = key_of(d, order_of(i));
+    if (++count == cloud.samples) break;
+    T top = -1;
+    int at = -1;
+    const auto lower = [&](auto nearest_before) {
+#pragma unroll 4
+      for (int i = threadIdx.x; i < cloud.length; i += blockDim.x) {
+        const T lowered = fmin(nearest_before(i), dist2_between(row(i), row(sample), dims));
+        const T d = i == sample ? -1 : lowered;
+        nearest[i] = d;
+        at = d > top ? i : at;
+        top = fmax(top, d);
+      }
+    };
+    if (count == 1) {
+      lower([&](int i) -> T { return is_free(i) ? INFINITY : -1; });
+    } else {
+      lower([&](int i) { return nearest[i]; });
     }
+    best = at < 0 ? 0 : key_of(top, order_of(at));
   }
   cloud.pad_from(count);
-}
-
-// Bits that order as the numbers do, negative ones included.
-template <typename T>
-__device__ Bits<T> ordered_bits(T x) {
-  constexpr Bits<T> kSign = Bits<T>{1} << (8 * sizeof(T) - 1);
-  return x < 0 ? ~bits_of(x) : bits_of(x) | kSign;
 }
 
 template <typename T>
@@ -146,22 +112,20 @@ __global__ void __launch_bounds__(kThreads)
       const Key<T> key = Key<T>{ordered_bits(nearest[i])} << 32 | order_of(tie);
       if (key > best) best = key;
     }
-    const int tie = index_of(block_max(best, tops[count % 2]));
+    const int tie = index_of(block_max(best, tops[count % 2], blockDim.x / 32));
     if (a.n > 0) sample = static_cast<int>(legacy_point_of_key(ties, tie));
   }
 }
 
-Shape block_per_cloud(int64_t batch, int64_t threads, size_t shared_bytes = 0) {
+Shape block_per_cloud(int64_t batch, int64_t threads) {
   return {static_cast<unsigned>(batch),
-          static_cast<unsigned>(pcops_clamp(pcops_round_up(threads, 32), 32, kThreads)),
-          shared_bytes};
+          static_cast<unsigned>(pcops_clamp(pcops_round_up(threads, 32), 32, kThreads))};
 }
 
-template <typename T, int kHeld>
-pcops_status launch_resident(pcops_context* ctx, const Job& job) {
-  const int64_t n = job.args.n;
-  return launch(ctx, sample_resident<T, kHeld>,
-                block_per_cloud(job.args.batch, pcops_ceil_div(n, kHeld), n * 3 * sizeof(T)), job);
+// Up to this many samples do not repay the sort that rounds begin with, nor their first rounds,
+// which yield one or two each. Measured on an H100.
+int64_t few_samples(int64_t n, int blocks) {
+  return blocks == 1 && n <= 16384 ? 112 : 1 + pcops_max(200000 / n, 32 / blocks);
 }
 
 template <typename T>
@@ -173,14 +137,17 @@ pcops_status sample(pcops_context* ctx, const sampling_args& a) {
     PCOPS_TRY(fill_bytes(ctx, job.first_use, 0xff, a.batch * a.n * sizeof *job.first_use));
     PCOPS_TRY(launch(ctx, open_with_sets<T>, block_per_cloud(a.batch, kThreads), job));
   }
-  if (a.dims > 3) {
-    T* distances;
-    PCOPS_SCRATCH(ctx, distances, a.batch * a.n);
-    return launch(ctx, sample_streamed<T>, block_per_cloud(a.batch, a.n), job, distances);
+  if (a.dims <= 3) {
+    // Among thousands of points, late rounds yield enough to overtake the registers.
+    const bool resident = a.n <= 2048 || (a.n <= kMostResident<T> && a.samples <= 1024);
+    if (resident) return sample_in_registers(ctx, job);
+    if (a.samples > few_samples(a.n, blocks_per_cloud(ctx, a))) return sample_in_rounds(ctx, job);
   }
-  if (a.n <= 1024) return launch_resident<T, 4>(ctx, job);
-  if (a.n <= 4096 && a.samples <= 512) return launch_resident<T, 8>(ctx, job);
-  return sample_in_rounds(ctx, job);
+  T* distances;
+  PCOPS_SCRATCH(ctx, distances, a.batch * a.n);
+  const int threads = a.batch > device_info(ctx).multiprocessors ? kThreads / 2 : kThreads;
+  return launch(ctx, a.dims == 3 ? sample_streamed<T, 3> : sample_streamed<T, 0>,
+                block_per_cloud(a.batch, pcops_min(a.n, threads)), job, distances);
 }
 
 template <typename T>

@@ -18,15 +18,36 @@ __device__ inline Bits<double> bits_of(double x) { return __double_as_longlong(x
 __device__ inline float from_bits(Bits<float> bits) { return __uint_as_float(bits); }
 __device__ inline double from_bits(Bits<double> bits) { return __longlong_as_double(bits); }
 
+template <typename T>
+__device__ unsigned top_word(T distance) {
+  return bits_of(distance) >> (8 * sizeof(T) - 32);
+}
+
 __device__ inline unsigned order_of(int index) { return ~static_cast<unsigned>(index); }
 template <typename T>
 __device__ Key<T> key_of(T distance, unsigned order) {
   return Key<T>{bits_of(distance)} << 32 | order;
 }
+template <typename T>
+__device__ T distance_in(Key<T> key) {
+  return from_bits(static_cast<Bits<T>>(key >> 32));
+}
 // -1 for key 0.
 template <typename K>
 __device__ int index_of(K key) {
   return static_cast<int>(~static_cast<unsigned>(key));
+}
+
+// Tells the compiler that a whole warp holds `value`, which spares the code for divergence.
+__device__ inline int uniform(int value) { return __shfl_sync(kFullWarp, value, 0); }
+
+// The block's dynamic shared memory. Left to itself, the compiler would work out the address again
+// at each use, from a slow special register.
+template <typename T>
+__device__ T* shared_as() {
+  extern __shared__ __align__(128) char shared[];
+  return static_cast<T*>(
+      __cvta_shared_to_generic(static_cast<unsigned>(uniform(__cvta_generic_to_shared(shared)))));
 }
 
 __device__ inline int lane() { return threadIdx.x % 32; }
@@ -49,13 +70,28 @@ __device__ U warp_max(U value) {
   return top;
 }
 
+// Bits that order as the numbers do, negative ones included.
+template <typename T>
+__device__ Bits<T> ordered_bits(T x) {
+  constexpr Bits<T> kSign = Bits<T>{1} << (8 * sizeof(T) - 1);
+  return x < 0 ? ~bits_of(x) : bits_of(x) | kSign;
+}
+
+// No value may be NaN.
+template <typename T>
+__device__ T warp_highest(T value) {
+  constexpr Bits<T> kSign = Bits<T>{1} << (8 * sizeof(T) - 1);
+  const Bits<T> top = warp_max(ordered_bits(value));
+  return from_bits(top & kSign ? top ^ kSign : ~top);
+}
+
 // One barrier. Another must pass before `tops`, with an element per warp, is used again.
 template <typename U>
-__device__ U block_max(U value, U* tops) {
+__device__ U block_max(U value, U* tops, int warps) {
   value = warp_max(value);
   if (lane() == 0) tops[warp()] = value;
   __syncthreads();
-  return warp_max(lane() < blockDim.x / 32 ? tops[lane()] : U{0});
+  return warp_max(lane() < warps ? tops[lane()] : U{0});
 }
 
 template <typename T>
@@ -131,11 +167,17 @@ struct Cloud {
   }
 
   __device__ void pad_from(int count) const {
-    for (int64_t m = int64_t{count} + threadIdx.x; m < samples; m += blockDim.x) out[m] = -1;
+#pragma unroll 1
+    for (unsigned m = count + threadIdx.x; m < samples; m += blockDim.x) out[m] = -1;
   }
 };
 
-// For up to three dimensions and any number of points.
+// The two fast paths, for up to three dimensions. The first takes at most kMostResident points.
+template <typename T>
+constexpr int kMostResident = 16384 / sizeof(T);
+pcops_status sample_in_registers(pcops_context* ctx, const Job& job);
+
+int blocks_per_cloud(const pcops_context* ctx, const sampling_args& a);
 pcops_status sample_in_rounds(pcops_context* ctx, const Job& job);
 
 }  // namespace pcops::sampling

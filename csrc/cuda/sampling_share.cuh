@@ -4,264 +4,152 @@
 // round are therefore spread evenly over the blocks, and sorting needs no exchange between them.
 #pragma once
 
-#include "cuda/sampling.cuh"
+#include "cuda/sampling_sort.cuh"
 
 namespace pcops::sampling {
 
-constexpr int kThreads = 512;
-constexpr int kWarps = kThreads / 32;
-constexpr int kLeaf = 64;  // the slots that a warp takes in one step; a bucket is a run of leaves
-constexpr int kBuckets = 512;
-constexpr int kCellBits = 12;
-constexpr int kAxisBits = 8;
-constexpr int kHits = 64;
+constexpr int kCandidates = 128;  // the points among which a round seeks its samples
+constexpr int kBuckets = kThreads;
 
-template <typename T>
-struct Box {
-  Pack<T, 4> low, high;
+// The samples that reach a bucket. The list is read four at a time, and padded with sample 0.
+struct Hits {
+  alignas(4) uint8_t at[kCandidates + 8];
 };
 
-struct SortSpace {
-  int cells[1 << kCellBits];
-  uint16_t spread[3][1 << kAxisBits];  // what each step along an axis adds to a cell's number
-  float bounds[2][3][kWarps];
-  int sums[kWarps];
-};
-
-__device__ inline int warp_inclusive_sum(int value) {
-#pragma unroll
-  for (int step = 1; step < 32; step *= 2) {
-    const int below = __shfl_up_sync(kFullWarp, value, step);
-    if (lane() >= step) value += below;
-  }
-  return value;
-}
-
-// NaN is ignored.
-template <typename T>
-__device__ T warp_least(T value) {
-#pragma unroll
-  for (int step = 1; step < 32; step *= 2) {
-    value = fmin(value, __shfl_xor_sync(kFullWarp, value, step));
-  }
-  return value;
-}
-
-// The third least of the warps' minima, so that a stray point does not stretch the grid.
-__device__ inline float robust_least(const float* minima) {
-  float own = lane() < kWarps ? minima[lane()] : INFINITY, least = INFINITY;
-  for (int rank = 0; rank < 3; rank++) {
-    const float next = warp_least(own);
-    if (next < INFINITY) least = next;
-    if (lane() == __ffs(__ballot_sync(kFullWarp, own == next)) - 1) own = INFINITY;
-  }
-  return least;
-}
-
-// Near-cubic cells in Morton order. It decides only the speed, never the result.
-struct Grid {
-  float low[3], scale[3];
-  int last[3];
-
-  // `visit` passes this thread's points to its argument.
-  template <typename Visit>
-  __device__ Grid(SortSpace& s, Visit visit) {
-    float least[2][3] = {{INFINITY, INFINITY, INFINITY}, {INFINITY, INFINITY, INFINITY}};
-    visit([&](int, const auto& p) {
-      const float at[3] = {float(p.x), float(p.y), float(p.z)};
-      for (int c = 0; c < 6; c++) {
-        least[c / 3][c % 3] = fminf(least[c / 3][c % 3], c < 3 ? at[c] : -at[c - 3]);
-      }
-    });
-    for (int c = 0; c < 6; c++) {
-      const float bound = warp_least(least[c / 3][c % 3]);
-      if (lane() == 0) s.bounds[c / 3][c % 3][warp()] = bound;
-    }
-    __syncthreads();
-    if (warp() < 6) {
-      float* minima = s.bounds[warp() / 3][warp() % 3];
-      const float bound = robust_least(minima);
-      __syncwarp();
-      if (lane() == 0) minima[0] = bound;
-    }
-    __syncthreads();
-    divide(s);
-    __syncthreads();
-  }
-
-  // Each bit of a cell's number, from the top, halves the longest side.
-  __device__ void divide(SortSpace& s) {
-    float side[3];
-    int bits[3] = {};
-    unsigned positions[3] = {};
-    for (int c = 0; c < 3; c++) low[c] = s.bounds[0][c][0], side[c] = -s.bounds[1][c][0] - low[c];
-#pragma unroll 1
-    for (int bit = kCellBits - 1; bit >= 0; bit--) {
-      const int axis = side[0] >= fmaxf(side[1], side[2]) ? 0 : side[1] >= side[2] ? 1 : 2;
-      for (int c = 0; c < 3; c++) {
-        if (c == axis && bits[c] < kAxisBits) side[c] /= 2, bits[c]++, positions[c] |= 1U << bit;
-      }
-    }
-    for (int c = 0; c < 3; c++) {
-      scale[c] = __frcp_rn(side[c]);
-      last[c] = (1 << bits[c]) - 1;
-      if (threadIdx.x > last[c]) continue;
-      unsigned spread = 0;
-      for (unsigned left = positions[c], step = threadIdx.x; step; step /= 2, left &= left - 1) {
-        if (step % 2) spread |= left & -left;
-      }
-      s.spread[c][threadIdx.x] = spread;
-    }
-  }
-
-  template <typename T>
-  __device__ int cell(const SortSpace& s, const Point<T>& p) const {
-    const float at[3] = {float(p.x), float(p.y), float(p.z)};
-    int cell = 0;
-    for (int c = 0; c < 3; c++) {
-      cell |= s.spread[c][min(max(__float2int_rd((at[c] - low[c]) * scale[c]), 0), last[c])];
-    }
-    return cell;
-  }
-};
-
-// Turns the cells' counts into their first slots, and returns the total.
-__device__ inline int place_cells(SortSpace& s) {
-  constexpr int kEach = (1 << kCellBits) / kThreads;
-  auto& own = reinterpret_cast<Pack<int, kEach>*>(s.cells)[threadIdx.x];
-  Pack<int, kEach> firsts = own;
-  int sum = 0;
-  for (int& first : firsts.at) sum += first, first = sum - first;
-  const int through = warp_inclusive_sum(sum);
-  if (lane() == 31) s.sums[warp()] = through;
-  __syncthreads();
-  const int of_warp = lane() < kWarps ? s.sums[lane()] : 0;
-  const int before = __reduce_add_sync(kFullWarp, lane() < warp() ? of_warp : 0) + through - sum;
-  for (int& first : firsts.at) first += before;
-  own = firsts;
-  __syncthreads();
-  return __reduce_add_sync(kFullWarp, of_warp);
-}
-
-// Warp w owns buckets w, w + kWarps, ..., and its lane k knows the top distance in the k-th.
-template <typename T>
+// A bucket is a run of leaves, and a leaf has kRows slots for each lane. Warp w owns buckets w,
+// w + kWarps, ..., and its lane k knows the box of the k-th and the top distance in it.
+template <typename T, int kRows>
 struct Share {
+  static constexpr int kLeaf = 32 * kRows;
+
   Point<T>* points;  // in shared memory if they fit
   unsigned* orders;
-  Box<T>* boxes;  // this warp's
-  int slots = 0, span = 0, owned = 0;
-  T top = 0;
+  int slots, span, first, owned;
+  T top, low[3], high[3];
 
-  __device__ int begin(int k) const { return (k * kWarps + warp()) * span; }
-  __device__ int end(int k) const { return min(begin(k) + span, slots); }
+  // Passes `function` this lane's first slot in each leaf of the warp's k-th bucket.
+  template <typename Function>
+  __device__ void for_leaves(int k, Function function) const {
+    int leaf = first + k * kWarps * span;
+    const int end = min(leaf + span, slots);
+#pragma unroll 1
+    do {
+      function(leaf + lane());
+    } while ((leaf += kLeaf) < end);
+  }
+
+  // The same for the buckets whose lanes say `wanted`.
+  template <typename Function>
+  __device__ void for_leaves_of(bool wanted, Function function) const {
+    unsigned left = __ballot_sync(kFullWarp, wanted && lane() < owned);
+    while (left) {
+      const int k = 31 - __clz(left);
+      left ^= 1U << k;
+      for_leaves(k, function);
+    }
+  }
 
   __device__ void fill(const Cloud<T>& cloud, int block, int blocks, SortSpace& s) {
-    const auto visit = [&](auto function) {
-#pragma unroll 2
-      for (int i = threadIdx.x * blocks + block; i < cloud.length; i += kThreads * blocks) {
-        const Point<T> p = cloud.point(i);
-        if (cloud.is_free(i, p)) function(i, p);
-      }
-    };
-    for (int cell = threadIdx.x; cell < 1 << kCellBits; cell += kThreads) s.cells[cell] = 0;
-    const Grid grid(s, visit);
-    visit([&](int, const Point<T>& p) { atomicAdd(s.cells + grid.cell(s, p), 1); });
-    __syncthreads();
-    const int count = place_cells(s);
-    visit([&](int i, const Point<T>& p) {
-      const int slot = atomicAdd(s.cells + grid.cell(s, p), 1);
-      points[slot] = p;
-      orders[slot] = order_of(i);
-    });
+    const int count = sort_points(cloud, block, blocks, s, points, orders);
     const int leaves = (count + kLeaf - 1) / kLeaf;
     slots = leaves * kLeaf;
     span = max((leaves + kBuckets - 1) / kBuckets, 1) * kLeaf;
-    owned = ((slots + span - 1) / span + kWarps - 1 - warp()) / kWarps;
+    first = uniform(warp() * span);
+    owned = uniform(((slots + span - 1) / span + kWarps - 1 - warp()) / kWarps);
     if (const int slot = count + threadIdx.x; slot < slots) {
       points[slot] = {NAN, NAN, NAN, 0};
       orders[slot] = 0;
     }
     __syncthreads();
-    for (int k = 0; k < owned; k++) enclose(k);
     top = lane() < owned ? INFINITY : 0;
+    for (int c = 0; c < 3; c++) low[c] = high[c] = 0;
+#pragma unroll 1
+    for (int k = 0; k < owned; k++) enclose(k);
   }
 
   __device__ void enclose(int k) {
-    Box<T> box = {{INFINITY, INFINITY, INFINITY}, {-INFINITY, -INFINITY, -INFINITY}};
-    for (int slot = begin(k) + lane(); slot < end(k); slot += 32) {
-      const Point<T> p = points[slot];
-      const T at[3] = {p.x, p.y, p.z};
-      for (int c = 0; c < 3; c++) {
-        box.low.at[c] = fmin(box.low.at[c], at[c]);
-        box.high.at[c] = fmax(box.high.at[c], at[c]);
+    T bounds[6];
+    for (T& bound : bounds) bound = -INFINITY;
+    for_leaves(k, [&](int slot) {
+      for (int r = 0; r < kRows; r++) {
+        const Point<T> p = points[slot + 32 * r];
+        const T at[6] = {p.x, p.y, p.z, -p.x, -p.y, -p.z};
+        for (int c = 0; c < 6; c++) bounds[c] = fmax(bounds[c], at[c]);
       }
+    });
+    for (T& bound : bounds) bound = warp_highest(bound);
+    for (int c = 0; c < 3 && lane() == k; c++) {
+      high[c] = bounds[c];
+      low[c] = -bounds[c + 3];
     }
-    for (int c = 0; c < 3; c++) {
-      box.low.at[c] = warp_least(box.low.at[c]);
-      box.high.at[c] = -warp_least(-box.high.at[c]);
-    }
-    if (lane() == 0) boxes[k] = box;
   }
 
-  // Passes `function` each slot, and its distance, of the buckets whose lanes say `wanted`.
-  template <typename Function>
-  __device__ void visit(bool wanted, Function function) const {
-    for (unsigned left = __ballot_sync(kFullWarp, wanted && lane() < owned); left;
-         left &= left - 1) {
-      const int k = __ffs(left) - 1;
+  // `hits` is this warp's.
+  __device__ void lower(const Point<T>* samples, int sample_count, Hits& hits) {
 #pragma unroll 1
-      for (int slot = begin(k) + lane(); slot < end(k); slot += kLeaf) {
-        const T first = points[slot].nearest, second = points[slot + 32].nearest;
-        function(slot, first);
-        function(slot + 32, second);
-      }
-    }
-  }
-
-  // Lowers the distances for new samples. `hits` has room for kHits, and is this warp's.
-  __device__ void lower(const Point<T>* samples, int count, Point<T>* hits) {
     for (int k = 0; k < owned; k++) {
-      const Box<T> box = boxes[k];
-      const T reach = __shfl_sync(kFullWarp, top, k);
-      int found = 0;
-      for (int base = 0; base < count; base += 32) {
-        const Point<T> p = samples[min(base + lane(), count - 1)];
-        const auto gap = [&](int c, T x) {
-          return x - fmin(fmax(x, box.low.at[c]), box.high.at[c]);
-        };
-        const bool hit =
-            base + lane() < count && dist2(gap(0, p.x), gap(1, p.y), gap(2, p.z)) < reach;
-        const unsigned hit_lanes = __ballot_sync(kFullWarp, hit);
-        if (hit) hits[found + __popc(hit_lanes & lanes_below())] = p;
-        found += __popc(hit_lanes);
-        if (found > (base + 32 < count ? kHits - 36 : 0)) lower_bucket(k, hits, found), found = 0;
-      }
+      const int count = find_hits(k, samples, sample_count, hits);
+      if (count == 0) continue;
+      T highest = 0;
+      for_leaves(k, [&](int slot) {
+        highest = fmax(highest, lower_leaf(points + slot, samples, hits, count));
+      });
+      highest = from_bits(warp_max(bits_of(highest)));
+      if (lane() == k) top = highest;
+      __syncwarp();
     }
   }
 
-  __device__ void lower_bucket(int k, Point<T>* hits, int count) {
-    if (lane() < 3) hits[count + lane()] = {NAN, NAN, NAN};
-    __syncwarp();
-    T highest = 0;
-#pragma unroll 1
-    for (int slot = begin(k) + lane(); slot < end(k); slot += kLeaf) {
-      Point<T> p = points[slot], q = points[slot + 32];
-#pragma unroll 1
-      for (int h = 0; h < count; h += 4) {
-#pragma unroll
-        for (int u = 0; u < 4; u++) {
-          const Point<T> sample = hits[h + u];
-          p.nearest = fmin(p.nearest, dist2(p, sample));
-          q.nearest = fmin(q.nearest, dist2(q, sample));
-        }
-      }
-      points[slot].nearest = p.nearest;
-      points[slot + 32].nearest = q.nearest;
-      highest = fmax(highest, fmax(p.nearest, q.nearest));
+  __device__ int find_hits(int k, const Point<T>* samples, int sample_count, Hits& hits) const {
+    const auto from_owner = [&](T value) { return __shfl_sync(kFullWarp, value, k); };
+    const T reach = from_owner(top);
+    T from[3], to[3];
+    for (int c = 0; c < 3; c++) {
+      from[c] = from_owner(low[c]);
+      to[c] = from_owner(high[c]);
     }
-    highest = from_bits(warp_max(bits_of(highest)));
-    if (lane() == k) top = highest;
+    const auto gap = [&](int c, T x) { return x - fmin(fmax(x, from[c]), to[c]); };
+    int count = 0;
+#pragma unroll 1
+    for (int base = 0; base < sample_count; base += 64) {
+      const Point<T> pair[2] = {samples[base + lane()], samples[base + 32 + lane()]};
+      for (int r = 0, i = base + lane(); r < 2; r++, i += 32) {
+        const Point<T>& p = pair[r];
+        const bool hit =
+            (dist2(gap(0, p.x), gap(1, p.y), gap(2, p.z)) < reach) & (i < sample_count);
+        const unsigned lanes = __ballot_sync(kFullWarp, hit);
+        const int at = count + __popc(lanes & lanes_below());
+        if (hit) hits.at[at] = i;
+        count += __popc(lanes);
+      }
+    }
+    if (lane() < 3) hits.at[count + lane()] = 0;
     __syncwarp();
+    return count;
+  }
+
+  // Returns this lane's top distance.
+  static __device__ T lower_leaf(Point<T>* column, const Point<T>* samples, const Hits& hits,
+                                 int count) {
+    Point<T> p[kRows];
+    for (int r = 0; r < kRows; r++) p[r] = column[32 * r];
+    const auto* quads = reinterpret_cast<const unsigned*>(hits.at);
+    unsigned quad = *quads;
+#pragma unroll 1
+    do {
+      Point<T> four[4];
+      for (int h = 0; h < 4; h++) four[h] = samples[quad >> 8 * h & 0xff];
+      quad = *++quads;
+      for (const Point<T>& sample : four) {
+        for (Point<T>& q : p) q.nearest = fmin(q.nearest, dist2(q, sample));
+      }
+    } while ((count -= 4) > 0);
+    T highest = 0;
+    for (int r = 0; r < kRows; r++) {
+      column[32 * r].nearest = p[r].nearest;
+      highest = fmax(highest, p[r].nearest);
+    }
+    return highest;
   }
 };
 
