@@ -75,7 +75,7 @@ def _close(ours: Tensor, theirs: Tensor) -> None:
     assert (ours - theirs).norm() <= 0.05 * ours.norm()
 
 
-def _training(device: torch.device, kind: Any, b: int, n: int, padded: bool = False) -> Contest:
+def _training(device: torch.device, kind: Any, b: int, n: int, padded: bool) -> Contest:
     points = workloads.clouds("scannet", b, n).to(device)
     if kind is PointNet2Classifier:
         points -= points.mean(1, keepdim=True)
@@ -101,10 +101,10 @@ def _training(device: torch.device, kind: Any, b: int, n: int, padded: bool = Fa
 
 def rows(device: torch.device) -> Iterator[Row]:
     b = 16 if device.type == "cuda" else 2
-    for name, options, extra in [
-        (f"segmenter {b} x 8192", (PointNet2Segmenter, b, 8192), False),
-        (f"classifier {2 * b} x 1024", (PointNet2Classifier, 2 * b, 1024), False),
-        (f"segmenter {b} x 8192, with lengths", (PointNet2Segmenter, b, 8192, True), True),
+    for name, kind, batch, n, padded in [
+        (f"segmenter {b} x 8192", PointNet2Segmenter, b, 8192, False),
+        (f"classifier {2 * b} x 1024", PointNet2Classifier, 2 * b, 1024, False),
+        (f"segmenter {b} x 8192, with lengths", PointNet2Segmenter, b, 8192, True),
     ]:
-        prepare = partial(_training, device, *options)
-        yield Row(f"PointNet++ training step, {name}", prepare, graph=False, extra=extra)
+        prepare = partial(_training, device, kind, batch, n, padded)
+        yield Row(f"PointNet++ training step, {name}", prepare, graph=False, extra=padded)

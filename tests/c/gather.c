@@ -17,7 +17,8 @@ static void check(pcops_context* ctx, pcops_status (*op)(pcops_context*, const p
                   pcops_gather_args args, const float* expected, int64_t count) {
   float* out = args.out = ARRAY(float, count);
   CHECK(op(ctx, &args) == PCOPS_OK);
-  CHECK(take_fault(ctx) == PCOPS_FAULT_INDEX);
+  // With nothing to write, no index is read.
+  CHECK(take_fault(ctx) == (count > 0 ? PCOPS_FAULT_INDEX : 0));
   for (int64_t i = 0; i < count; i++) CHECK(out[i] == expected[i]);
 }
 
