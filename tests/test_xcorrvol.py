@@ -35,6 +35,8 @@ def test_recorded(backend, case):
         ((1, 9, 120), 67, 2),  # several runs of disparities
         ((2, 20, 35), 3, 8),
         ((1, 43, 9), 4, 21),
+        ((1, 6, 35), 3, 33),
+        ((1, 35, 6), 3, 34),
         ((1, 5, 4), 9, 7),  # more disparities than columns
         ((1, 3, 4), 3, 70),  # blocks larger than the image
         ((1, 2, 3), 2, 255),

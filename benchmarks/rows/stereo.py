@@ -24,8 +24,11 @@ def _original(device: torch.device, name: str) -> Callable[..., Any] | None:
 
 
 @functools.cache
-def _pair(device: torch.device, batch: int, repeats: tuple[int, int] = (1, 1)) -> list[Tensor]:
-    return [image.repeat(1, 1, *repeats).to(device) for image in workloads.stereo_pair(batch)]
+def _pair(
+    device: torch.device, batch: int, repeats: tuple[int, int] = (1, 1)
+) -> tuple[Tensor, Tensor]:
+    left, right = (image.repeat(1, 1, *repeats) for image in workloads.stereo_pair(batch))
+    return left.to(device), right.to(device)
 
 
 def _nearly(ours: Any, theirs: Any) -> None:
@@ -149,8 +152,8 @@ def _plain_matches(xyz0: Tensor, xyz1: Tensor, camera: Tensor, patch: int) -> Te
 
 
 def _matches(device: torch.device, batch: int = 8) -> Contest:
-    inputs = [x.to(device) for x in workloads.depth_pair(batch)]
-    pixels = inputs[0][0, ..., 0].numel()
+    xyz0, xyz1, camera = (x.to(device) for x in workloads.depth_pair(batch))
+    inputs, pixels = (xyz0, xyz1, camera), xyz0[0, ..., 0].numel()
 
     def agree(ours: Tensor, theirs: Tensor) -> None:
         assert (ours != theirs % pixels).float().mean() < 0.01

@@ -15,13 +15,13 @@ using Count = std::integral_constant<int, kCount>;
 
 // The windows of one part share their middle, so each is the middle and a suffix before it, plus a
 // prefix after it. That needs `block` to be at least kPart - 1.
-template <int kPart, typename Sum, int kFields, typename Add>
+template <int kPart, int kBatch, typename Sum, int kFields, typename Add>
 __device__ __forceinline__ void sum_parts(Sum (&sums)[kRun][kFields], int block, Add add) {
   const Term end = block;
 #pragma unroll
   for (int first = 0; first < kRun; first += kPart) {
     Sum before[kFields] = {}, after[kFields] = {};
-    // The middle goes in batches, whose loads are in flight together.
+    // The middle goes in batches of up to kBatch, 2 or 4, whose loads are in flight together.
     Term middle = kPart - 1;
     const auto add_middle = [&](auto count) {
 #pragma unroll
@@ -29,7 +29,7 @@ __device__ __forceinline__ void sum_parts(Sum (&sums)[kRun][kFields], int block,
       middle += count;
     };
 #pragma unroll 1
-    while (kPart == kRun && int(middle) + 4 <= block) add_middle(Count<4>{});
+    while (kPart == kRun && kBatch == 4 && int(middle) + 4 <= block) add_middle(Count<4>{});
 #pragma unroll 1
     while (int(middle) + 2 <= block) add_middle(Count<2>{});
     if (int(middle) < block) add_middle(Count<1>{});
@@ -50,14 +50,14 @@ __device__ __forceinline__ void sum_parts(Sum (&sums)[kRun][kFields], int block,
 
 // sums[i] covers terms i to i + block - 1, where `add(j, fields)` adds term j to each field. No sum
 // is ever subtracted: a large term, or a NaN, reaches only the windows that hold it.
-template <typename Sum, int kFields, typename Add>
+template <int kBatch = 4, typename Sum, int kFields, typename Add>
 __device__ __forceinline__ void sum_run(Sum (&sums)[kRun][kFields], int block, Add add) {
   if (block >= 7) {
-    sum_parts<8>(sums, block, add);
+    sum_parts<8, kBatch>(sums, block, add);
   } else if (block >= 3) {
-    sum_parts<4>(sums, block, add);
+    sum_parts<4, kBatch>(sums, block, add);
   } else {
-    sum_parts<1>(sums, block, add);
+    sum_parts<1, kBatch>(sums, block, add);
   }
 }
 

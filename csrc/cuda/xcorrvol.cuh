@@ -87,7 +87,7 @@ void split_disparities(const pcops_context* ctx, Tiling& t, int disps, int64_t c
 
 // The first stage. `terms_at(line, first)` gives the `add` of sum_run for the run that starts at
 // `first` on that line.
-template <int kFields, typename TermsAt>
+template <int kFields, int kBatch = 4, typename TermsAt>
 __device__ __forceinline__ void fill_tile(double* tile, const Tiling& t, int block,
                                           TermsAt terms_at) {
   const int first = threadIdx.x / kMaxLength * kRun;
@@ -95,7 +95,7 @@ __device__ __forceinline__ void fill_tile(double* tile, const Tiling& t, int blo
 #pragma unroll 1
   for (int line = threadIdx.x % kMaxLength; line < t.span; line += kMaxLength) {
     double sums[kRun][kFields];
-    sum_run(sums, block, terms_at(line, first));
+    sum_run<kBatch>(sums, block, terms_at(line, first));
 #pragma unroll
     for (int f = 0; f < kFields; f++) {
       if (f >= t.fields) break;
@@ -116,10 +116,10 @@ __device__ __forceinline__ void read_tile(double (&sums)[kRun], const double* fi
 }
 
 // Fills a tile at (y, x) with the products of the two images, from disparity `d` on.
-template <int kFields>
+template <int kFields, int kBatch = 4>
 __device__ __forceinline__ void fill_products(double* tile, const Tiling& t, const Planes& p,
                                               int64_t plane, int y, int x, int d) {
-  fill_tile<kFields>(tile, t, p.block, [&](int line, int first) {
+  fill_tile<kFields, kBatch>(tile, t, p.block, [&](int line, int first) {
     const int row = min(y + line, p.rows - 1);
     const double* left = p.pixel(0, plane, row, x + first);
     const double* right = p.pixel(1, plane, row, x + first - d);

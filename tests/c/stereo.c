@@ -111,8 +111,8 @@ static void check_proj_nn(pcops_context* ctx) {
 
 void test_stereo(pcops_context* ctx) {
   const float *first = random_floats(PIXELS), *second = random_floats(PIXELS);
-  const int blocks[] = {4, 9, 18};
-  for (int i = 0; i < 3; i++) {
+  const int blocks[] = {2, 5, 9, 18};
+  for (int i = 0; i < 4; i++) {
     check_xcorrvol(ctx, first, second, blocks[i]);
     for (int kind = 0; kind < 4; kind++) check_photometric(ctx, first, second, kind, blocks[i]);
   }
