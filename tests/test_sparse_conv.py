@@ -103,9 +103,45 @@ def test_maps_that_fill_the_gpu_are_exact(backend, mode):
     kernel_map = symmetric_map(9, 70_001, backend)
     with computing_in(mode) as dtype:
         for i, channels in enumerate(
-            [(32, 32), (64, 64), (96, 96), (128, 128), (256, 256), (128, 384)]
+            [(32, 32), (64, 64), (96, 96), (128, 128), (256, 256), (128, 384), (192, 160)]
         ):
             check_exactly(kernel_map, *channels, dtype, fused=i % 2 == 1)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("backend", ["cuda", "cuda-baseline"], indirect=True)
+def test_each_kernel_once(backend):
+    """Few launches, for the sanitizers. Wide tiles are chosen only where they fill the GPU."""
+    many, few = random_map(2, 300, 22_000, backend), random_map(33, 150, 200, backend)
+    for channels_out in (96, 128, 192, 256):
+        like = torch.empty(0, dtype=torch.float16, device=backend)
+        feats, weight = exact(300, 8, like=like), exact(2, 8, channels_out, like=like)
+        assert_equal(convolve(feats, weight, many), reference(feats, weight, many.table))
+    check_exactly(few, 5, 19, torch.float16, fused=True)
+    kernel_map = symmetric_map(3, 300, backend)
+    for mode, *channels in (
+        (torch.float16, 72, 128),
+        (torch.float16, 64, 256),
+        (torch.bfloat16, 64, 64),
+        ("tf32", 40, 9),
+        (torch.float32, 40, 40),
+        (torch.float32, 8, 8),
+        (torch.float64, 8, 8),
+    ):
+        with computing_in(mode) as dtype:
+            check_exactly(kernel_map, *channels, dtype, fused=True)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("offsets, rows", [(27, 4096), (27, 30_000), (8, 600_000), (125, 9000)])
+def test_a_plan_holds_each_row_once(offsets, rows):
+    """The sizes cross the sort's windows and its segments."""
+    kept = torch.rand(offsets, rows, device="cuda") < torch.rand(offsets, 1, device="cuda") ** 3
+    table = torch.where(kept, torch.arange(rows, dtype=torch.int32, device="cuda"), -1)
+    feats = torch.arange(rows, dtype=torch.float64, device="cuda")[:, None] + 1
+    weight = torch.arange(offsets, dtype=torch.float64, device="cuda")[:, None, None] + 1
+    expected = feats * (kept.T * weight.flatten()).sum(1, keepdim=True)
+    assert_equal(convolve(feats, weight, KernelMap(table, rows)), expected)
 
 
 @pytest.mark.parametrize("offsets", [1, 2, 8, 27, 32, 33, 125, 343, 729])
@@ -136,7 +172,7 @@ def test_recorded_outputs(device, case, call):
 @pytest.mark.parametrize("mode", MODES, ids=str)
 @pytest.mark.parametrize("channels", [24, 128])
 def test_a_row_does_not_depend_on_its_batch_mates(backend, mode, channels):
-    """More rows also change the tiles' width on Hopper."""
+    """More rows also change the tiles' width on a GPU."""
     mates = 40_000 if backend.type == "cuda" else 100
     both = random_map(9, 50, 50).table, random_map(9, mates, mates).table
     table = torch.cat([both[0], torch.where(both[1] < 0, -1, both[1] + 50)], 1).to(backend)
@@ -270,6 +306,12 @@ def test_a_row_twice_in_one_offset_is_an_error(device, pairs):
 def test_counts_must_add_up(device, counts):
     with pytest.raises(ValueError, match="neighbor_offset"):
         pair_call(device, [(0, 0), (1, 1)], counts)
+
+
+def test_counts_must_hold_values(device):
+    feats, pairs = torch.ones(1, 1, device=device), torch.zeros(1, 2, device=device).long()
+    with pytest.raises(ValueError, match="neighbor_offset"):
+        sparse_conv(feats, feats[None], pairs, torch.ones(1, device="meta").long(), (1, 1))
 
 
 def test_pairs_of_many_offsets(device):

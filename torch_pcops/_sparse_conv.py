@@ -65,6 +65,8 @@ def _checked_map(
             raise ValueError(
                 f"{name} must be on {features.device} like features, got {other.device}"
             )
+    if neighbor_offset.is_meta and not features.is_meta:
+        raise ValueError("neighbor_offset must be on the CPU or a GPU, got meta")
     if not isinstance(sizes, Sequence | Tensor) or len(sizes) != 2:
         raise TypeError(f"sizes must be (input rows, output rows), got {sizes!r}")
     rows_in, rows_out = integer("sizes[0]", sizes[0]), integer("sizes[1]", sizes[1])

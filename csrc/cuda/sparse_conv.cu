@@ -1,7 +1,6 @@
 // Picks a sparse convolution kernel, and lays the weights out for it.
 #include "cuda/sparse_conv.cuh"
 
-#include "cuda/knob.cuh"
 #include "cuda/tensor_core.cuh"
 
 namespace pcops {
@@ -39,7 +38,7 @@ __global__ void __launch_bounds__(kThreads)
   const int column = static_cast<int>(line % layout.columns), place = threadIdx.x % layout.pieces;
   const int piece = layout.for_panels ? swizzled(column, place) : place;
   const int64_t first_in = (line / layout.columns * layout.pieces + piece) * kPieceElements<T>;
-  const int64_t out = layout.for_tensor_cores ? output_column<T>(column) : column;
+  const int64_t out = layout.permuted ? output_column<T>(column) : column;
   const int64_t k = a.adjoint && a.map.symmetric ? a.map.offsets - 1 - blockIdx.y : blockIdx.y;
   const int64_t start =
       k * a.channels_in * a.channels_out + (a.adjoint ? out * a.channels_in : out);
@@ -50,8 +49,7 @@ __global__ void __launch_bounds__(kThreads)
     const bool exists = first_in + i < a.channels_in && out < a.channels_out;
     Real<T> value =
         exists ? parameter<T>(a.weight, a.weight_dtype, start + (first_in + i) * stride) : 0;
-    if constexpr (std::is_same_v<T, float>)
-      value = layout.for_tensor_cores ? rounded_to_tf32(value) : value;
+    if constexpr (std::is_same_v<T, float>) value = a.tf32 ? rounded_to_tf32(value) : value;
     values.at[i] = static_cast<T>(value);
   }
   packed[blockIdx.y * per_offset + index] = values;
@@ -76,8 +74,9 @@ pcops_status pack(pcops_context* ctx, const pcops_sparse_conv_args& a, Convoluti
 ConvolutionKernel choose_kernel(const DeviceInfo& device, const pcops_sparse_conv_args& a,
                                 const Convolution& c) {
   const bool tensor_cores = pcops_dtype_size(a.dtype) == 2 || (a.dtype == PCOPS_F32 && a.tf32);
-  if (tensor_cores && c.whole_pieces && knob("HOPPER", a.channels_out > 32)) {
-    return tile_convolution(c, a.dtype, device);
+  const bool fills_tiles = a.channels_out > 32 || (device.wgmma && tensor_cores);
+  if (a.dtype != PCOPS_F64 && c.whole_pieces && fills_tiles) {
+    return tile_convolution(c, a.dtype, tensor_cores, device);
   }
   return warp_convolution(c, a.dtype, tensor_cores);
 }
@@ -96,7 +95,6 @@ extern "C" pcops_status pcops_sparse_conv_cuda(pcops_context* ctx,
   c.channels_out = static_cast<int>(a->channels_out);
   c.whole_pieces = out_bytes % kPieceBytes == 0 && aligned(a->out, kPieceBytes);
   c.relu = a->relu;
-  c.streaming = knob("STREAM", 0);
   PCOPS_TRY(in_pieces(ctx, a->feats, a->map.rows_in, a->channels_in * element, &c.feats));
   if (a->residual) PCOPS_TRY(in_pieces(ctx, a->residual, a->map.rows_out, out_bytes, &c.residual));
   const ConvolutionKernel kernel = choose_kernel(device_info(ctx), *a, c);
@@ -104,9 +102,5 @@ extern "C" pcops_status pcops_sparse_conv_cuda(pcops_context* ctx,
   c.column_blocks = kernel.column_blocks;
   PCOPS_TRY(
       with_floating(ctx, a->dtype, [&](auto type) { return pack<decltype(type)>(ctx, *a, c); }));
-  c.item_flags = knob("NOFENCE", 0);
-  if (knob("NOGATHER", 0)) c.feats.count = 0;
-  if (knob("NOSTORE", 0)) c.rows_out = 0;
-  if (knob("PACKONLY", 0)) return PCOPS_OK;
   return launch(ctx, kernel.function, kernel.shape, c);
 }

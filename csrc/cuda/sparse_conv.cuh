@@ -11,8 +11,8 @@ namespace pcops {
 // Chunks and columns are padded with zeros.
 struct WeightLayout {
   int chunks, columns, pieces;
-  bool for_tensor_cores;  // columns are permuted as `output_column` says
-  bool for_panels;        // pieces are swizzled
+  bool permuted;    // columns are permuted as `output_column` says
+  bool for_panels;  // pieces are swizzled
 };
 
 struct Convolution {
@@ -28,8 +28,6 @@ struct Convolution {
   int channels_out;
   bool whole_pieces;  // out can be written in aligned pieces
   bool relu;
-  int item_flags;
-  bool streaming;       // out is too large for L2, and should not push the features out of it
   unsigned* next_item;  // starts at 0
 };
 
@@ -58,10 +56,12 @@ __device__ __forceinline__ void store_piece(const Convolution& c, T* row, int co
 #pragma unroll
   for (int i = 0; i < kWidth; i++) values[i] = sums[i / 2 * 4 + i % 2];
   if (c.bias) {
-    const auto bias =
-        *reinterpret_cast<const Pack<float, kWidth>*>(static_cast<const float*>(c.bias) + column);
 #pragma unroll
-    for (int i = 0; i < kWidth; i++) values[i] += bias.at[i];
+    for (int i = 0; i < kWidth; i += 4) {
+      const float4 bias = __ldg(static_cast<const float4*>(c.bias) + (column + i) / 4);
+      values[i] += bias.x, values[i + 1] += bias.y, values[i + 2] += bias.z,
+          values[i + 3] += bias.w;
+    }
   }
   Pack<T> piece;
   if (c.residual.data) {
@@ -72,11 +72,7 @@ __device__ __forceinline__ void store_piece(const Convolution& c, T* row, int co
 #pragma unroll
   for (int i = 0; i < kWidth; i++) piece.at[i] = static_cast<T>(rectified(values[i], c.relu));
   if (kWholePieces || c.whole_pieces) {
-    uint4 bits;
-    memcpy(&bits, &piece, sizeof bits);
-    auto* to = reinterpret_cast<uint4*>(row + column);
-    if (column < c.channels_out && c.streaming) __stcs(to, bits);
-    if (column < c.channels_out && !c.streaming) *to = bits;
+    if (column < c.channels_out) *reinterpret_cast<Pack<T>*>(row + column) = piece;
   } else {
 #pragma unroll
     for (int i = 0; i < kWidth; i++) {
@@ -85,32 +81,38 @@ __device__ __forceinline__ void store_piece(const Convolution& c, T* row, int co
   }
 }
 
-// Stores output row `row`, counted from 1, whose sums from `first_column` on are sums[4 j] and
-// sums[4 j + 1] as tensor cores leave them.
-template <typename T, int kColumns, bool kWholePieces>
-__device__ __forceinline__ void store_row(const Convolution& c, unsigned row, int first_column,
-                                          const float* sums) {
+// Stores this thread's part of the output `rows`, counted from 1, from `first_column` on. Each two
+// rows have their sums in one array, as tensor cores leave them.
+template <typename T, int kColumns, bool kWholePieces, int kRows>
+__device__ __forceinline__ void store_rows(const Convolution& c, const unsigned (&rows)[kRows],
+                                           int first_column,
+                                           const float (&sums)[kRows / 2][kColumns / 2]) {
   constexpr int kWidth = kPieceElements<T>, kSpan = 4 * kWidth, kPieces = kColumns / kSpan;
-  // The loads of a batch overlap; all of a wide row's would not fit in registers.
-  constexpr int kBatch = kPieces <= 4 ? kPieces : 2;
-  if (row - 1 >= c.rows_out) return;
-  T* out = static_cast<T*>(c.out) + int64_t{row - 1} * c.channels_out;
+  // The loads of a batch overlap; all of a wide tile's would not fit in registers.
+  constexpr int kBatch = kColumns > 128 ? 2 : kRows == 2 && sizeof(T) == 2 ? 2 * kPieces : 4;
+  static_assert(kRows * kPieces % kBatch == 0);
   const int own_column = first_column + threadIdx.x % 4 * kWidth;
 #pragma unroll
-  for (int first = 0; first < kPieces; first += kBatch) {
+  for (int first = 0; first < kRows * kPieces; first += kBatch) {
     uint4 residuals[kBatch] = {};
+    if (c.residual.data) {
 #pragma unroll
-    for (int i = 0; i < kBatch; i++) {
-      const int column = own_column + (first + i) * kSpan;
-      if (c.residual.data && column < c.channels_out) {
-        residuals[i] =
-            __ldg(reinterpret_cast<const uint4*>(c.residual.at(row) + column * sizeof(T)));
+      for (int i = 0; i < kBatch; i++) {
+        const unsigned row = rows[(first + i) / kPieces];
+        const int column = own_column + (first + i) % kPieces * kSpan;
+        if (c.residual.has(row) && column < c.channels_out) {
+          residuals[i] =
+              __ldcg(reinterpret_cast<const uint4*>(c.residual.at(row) + column * sizeof(T)));
+        }
       }
     }
 #pragma unroll
     for (int i = 0; i < kBatch; i++) {
-      store_piece<T, kWholePieces>(c, out, own_column + (first + i) * kSpan,
-                                   sums + (first + i) * 2 * kWidth, residuals[i]);
+      const int r = (first + i) / kPieces, piece = (first + i) % kPieces;
+      if (rows[r] - 1 >= c.rows_out) continue;
+      store_piece<T, kWholePieces>(
+          c, static_cast<T*>(c.out) + int64_t{rows[r] - 1} * c.channels_out,
+          own_column + piece * kSpan, sums[r / 2] + r % 2 * 2 + piece * 2 * kWidth, residuals[i]);
     }
   }
 }
@@ -125,8 +127,8 @@ struct ConvolutionKernel {
 
 // For every GPU, type and shape.
 ConvolutionKernel warp_convolution(const Convolution& c, pcops_dtype dtype, bool tensor_cores);
-// For tensor cores, and outputs in whole pieces.
-ConvolutionKernel tile_convolution(const Convolution& c, pcops_dtype dtype,
+// For outputs in whole pieces, and every type but double.
+ConvolutionKernel tile_convolution(const Convolution& c, pcops_dtype dtype, bool tensor_cores,
                                    const DeviceInfo& device);
 
 }  // namespace pcops

@@ -2,22 +2,22 @@
 //
 // A product does not care in which order its terms come, so a lane's 16 bytes of a gathered row
 // serve as its matrix fragment just as they are, and the weights are packed to match.
-#include "cuda/knob.cuh"
 #include "cuda/sparse_conv.cuh"
 #include "cuda/tensor_core.cuh"
 
 namespace pcops {
 namespace {
 
+constexpr int kColumns = 32;
 constexpr int kStepPieces = 4, kStepBytes = kStepPieces * kPieceBytes;
 
 // Lane 4 g + t holds piece t of rows g, g + 8, g + 16 and g + 24.
 using Gathered = uint4[4];
 
-template <typename T, int kWidth>
+template <typename T>
 struct TensorCoreSums {
-  static constexpr int kColumns = kWidth, kChunkPieces = kStepPieces,
-                       kBlocks = kWidth == 32 ? 5 : 3;
+  static constexpr int kChunkPieces = kStepPieces;
+  static constexpr int kBlocks = 4;  // on one multiprocessor
   float sums[2][kColumns / 2] = {};
 
   __device__ void add(const Gathered& rows, const uint4* weights, int) {
@@ -36,18 +36,18 @@ struct TensorCoreSums {
   }
 
   __device__ void store(const Convolution& c, unsigned own_row, int first_column) {
+    unsigned rows[4];
 #pragma unroll
-    for (int i = 0; i < 4; i++) {
-      const unsigned row = __shfl_sync(kFullWarp, own_row, 8 * i + threadIdx.x % 32 / 4);
-      store_row<T, kColumns, false>(c, row, first_column, sums[i / 2] + i % 2 * 2);
-    }
+    for (int i = 0; i < 4; i++)
+      rows[i] = __shfl_sync(kFullWarp, own_row, 8 * i + threadIdx.x % 32 / 4);
+    store_rows<T, kColumns, false>(c, rows, first_column, sums);
   }
 };
 
 // Lane 8 r + c sums rows r + 4 i and columns c + 8 j.
-template <typename T, int kWidth>
+template <typename T>
 struct ExactSums {
-  static constexpr int kColumns = kWidth, kChunkPieces = 1, kBlocks = 3;
+  static constexpr int kChunkPieces = 1, kBlocks = sizeof(T) == 4 ? 3 : 2;
   T sums[8][kColumns / 8] = {};
 
   __device__ void add(const Gathered& rows, const uint4* weights, int columns) {
@@ -90,65 +90,83 @@ struct ExactSums {
         if (row - 1 >= c.rows_out || column >= c.channels_out) continue;
         T sum = sums[i][j];
         if (c.bias) sum += __ldg(static_cast<const T*>(c.bias) + column);
-        if (c.residual.data) sum += __ldg(reinterpret_cast<const T*>(c.residual.at(row)) + column);
+        if (c.residual.data) sum += reinterpret_cast<const T*>(c.residual.at(row))[column];
         static_cast<T*>(c.out)[int64_t{row - 1} * c.channels_out + column] = rectified(sum, c.relu);
       }
     }
   }
 };
 
-// Bypasses L1, which is for the weights, and has L2 fetch the next step's half of the line too.
+// Bypasses L1, which is for the weights.
 __device__ uint4 gather_piece(const char* from) {
   uint4 piece;
-  asm("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
+  asm("ld.global.nc.L1::no_allocate.L2::64B.v4.u32 {%0, %1, %2, %3}, [%4];"
       : "=r"(piece.x), "=r"(piece.y), "=r"(piece.z), "=r"(piece.w)
       : "l"(from));
   return piece;
 }
 
-// Adds the product of one offset, at which this lane's row reads `own_input`.
-template <typename Sums>
-__device__ void add_offset(const Convolution& c, Sums& sums, unsigned own_input,
-                           const uint4* weights) {
-  const int lane = threadIdx.x % 32;
-  unsigned inputs[4];
+// One step through a group's offsets, and through the channels of each.
+struct Step {
+  unsigned offsets;  // a mask of those that are left; the lowest is this step's
+  int index;
+
+  __device__ int offset() const { return __ffs(offsets) - 1; }
+  __device__ Step next(int steps) const {
+    return index + 1 < steps ? Step{offsets, index + 1} : Step{offsets & (offsets - 1), 0};
+  }
+};
+
+// What the rows of a tile read at the offsets of one mask.
+using Inputs = unsigned[32][kTileRows];
+
+__device__ void gather(const Convolution& c, const Inputs& inputs, Step step, Gathered& rows) {
+  const Rows feats = from_byte(c.feats, step.index * kStepBytes + threadIdx.x % 4 * kPieceBytes);
+  const int first = threadIdx.x / 32 * kGroupRows + threadIdx.x % 32 / 4;
 #pragma unroll
-  for (int i = 0; i < 4; i++) inputs[i] = __shfl_sync(kFullWarp, own_input, 8 * i + lane / 4);
-#pragma unroll 1
-  for (unsigned first = 0; first < c.feats.pitch; first += kStepBytes) {
-    const unsigned byte = first + lane % 4 * kPieceBytes;
-    Gathered rows = {};
-#pragma unroll
-    for (int i = 0; i < 4; i++) {
-      if (c.feats.has(inputs[i]) && byte < c.feats.pitch)
-        rows[i] = gather_piece(c.feats.at(inputs[i]) + byte);
-    }
-    sums.add(rows, weights, c.layout.columns);
-    weights += c.layout.columns * kStepPieces;
+  for (int i = 0; i < 4; i++) {
+    const unsigned input = step.offsets != 0 ? inputs[step.offset()][first + 8 * i] : 0;
+    rows[i] = {};
+    if (feats.has(input)) rows[i] = gather_piece(feats.at(input));
   }
 }
 
+// A group's time is a chain of latencies, so it reads all its inputs at once, and then the rows of
+// two steps at a time.
 template <typename Sums>
 __global__ void __launch_bounds__(kTileRows, Sums::kBlocks)
     convolve_groups(const __grid_constant__ Convolution c) {
+  __shared__ Inputs inputs;
   const PlanTile<const int32_t> tile(c.plan, c.offsets, blockIdx.x / c.column_blocks);
-  const int first_column = blockIdx.x % c.column_blocks * Sums::kColumns;
-  const int64_t per_offset = int64_t{c.layout.chunks} * c.layout.columns * Sums::kChunkPieces;
-  const uint4* weights = c.weights + first_column * Sums::kChunkPieces;
+  const int first_column = blockIdx.x % c.column_blocks * kColumns;
+  const int steps = c.layout.chunks * Sums::kChunkPieces / kStepPieces;
   const unsigned own_row = __ldg(tile.outputs() + threadIdx.x);
   Sums sums;
   for (int word = 0; 32 * word < c.offsets; word++) {
-    unsigned mask = __ldg(tile.masks(word) + threadIdx.x / 32) & existing_offsets(c.offsets, word);
-    const auto lowest = [&] { return 32 * word + __ffs(mask) - 1; };
-    const auto read_input = [&] {
-      return mask != 0 ? __ldg(tile.inputs(lowest()) + threadIdx.x) : 0;
+    const unsigned mask =
+        __ldg(tile.masks(word) + threadIdx.x / 32) & existing_offsets(c.offsets, word);
+    __syncwarp();
+    for (Step step = {mask}; step.offsets != 0; step = step.next(1)) {
+      copy_or_zero<4>(shared_address(&inputs[step.offset()][threadIdx.x]),
+                      tile.inputs(32 * word + step.offset()) + threadIdx.x, true);
+    }
+    await_all_copies();
+    __syncwarp();
+    const auto add = [&](Step step, const Gathered& rows) {
+      const int64_t earlier = int64_t{32 * word + step.offset()} * steps + step.index;
+      sums.add(rows,
+               c.weights + earlier * (c.layout.columns * kStepPieces) +
+                   first_column * Sums::kChunkPieces,
+               c.layout.columns);
     };
-    for (unsigned next = read_input(); mask != 0;) {
-      const unsigned input = next;
-      const int k = lowest();
-      mask &= mask - 1;
-      next = read_input();
-      add_offset(c, sums, input, weights + k * per_offset);
+    for (Step first = {mask}; first.offsets != 0;) {
+      const Step second = first.next(steps);
+      Gathered rows[2];
+      gather(c, inputs, first, rows[0]);
+      gather(c, inputs, second, rows[1]);
+      add(first, rows[0]);
+      if (second.offsets != 0) add(second, rows[1]);
+      first = second.next(steps);
     }
   }
   sums.store(c, own_row, first_column);
@@ -156,35 +174,21 @@ __global__ void __launch_bounds__(kTileRows, Sums::kBlocks)
 
 template <typename Sums>
 ConvolutionKernel describe(const Convolution& c) {
-  const auto blocks = static_cast<int>(pcops_ceil_div(c.channels_out, Sums::kColumns));
+  const auto blocks = static_cast<int>(pcops_ceil_div(c.channels_out, kColumns));
   const auto steps = static_cast<int>(pcops_max(pcops_ceil_div(c.feats.pitch, kStepBytes), 1));
-  const WeightLayout layout = {steps * kStepPieces / Sums::kChunkPieces, blocks * Sums::kColumns,
+  const WeightLayout layout = {steps * kStepPieces / Sums::kChunkPieces, blocks * kColumns,
                                Sums::kChunkPieces, Sums::kChunkPieces == kStepPieces, false};
   return {
       convolve_groups<Sums>, {static_cast<unsigned>(c.tiles) * blocks, kTileRows}, layout, blocks};
 }
 
-template <int W>
-struct Tight : TensorCoreSums<__half, W> {
-  static constexpr int kBlocks = W == 32 ? 6 : 4;
-};
-
-template <template <typename, int> typename Sums, typename T>
-ConvolutionKernel by_width(const Convolution& c) {
-  const bool narrow =
-      knob("NARROW", c.channels_out <= 32 || (c.channels_out > 64 && c.channels_out <= 96));
-  return narrow ? describe<Sums<T, 32>>(c) : describe<Sums<T, 64>>(c);
-}
-
 }  // namespace
 
 ConvolutionKernel warp_convolution(const Convolution& c, pcops_dtype dtype, bool tensor_cores) {
-  if (knob("TIGHT", 0))
-    return c.channels_out <= 32 ? describe<Tight<32>>(c) : describe<Tight<64>>(c);
-  if (dtype == PCOPS_F16) return by_width<TensorCoreSums, __half>(c);
-  if (dtype == PCOPS_BF16) return by_width<TensorCoreSums, __nv_bfloat16>(c);
-  if (dtype == PCOPS_F64) return describe<ExactSums<double, 32>>(c);
-  return tensor_cores ? by_width<TensorCoreSums, float>(c) : by_width<ExactSums, float>(c);
+  if (dtype == PCOPS_F16) return describe<TensorCoreSums<__half>>(c);
+  if (dtype == PCOPS_BF16) return describe<TensorCoreSums<__nv_bfloat16>>(c);
+  if (dtype == PCOPS_F64) return describe<ExactSums<double>>(c);
+  return tensor_cores ? describe<TensorCoreSums<float>>(c) : describe<ExactSums<float>>(c);
 }
 
 }  // namespace pcops

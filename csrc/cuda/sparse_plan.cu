@@ -10,14 +10,14 @@
 
 #include <cooperative_groups.h>
 
-#include "cuda/knob.cuh"
-
 namespace pcops {
 namespace {
 
 constexpr int kThreads = 1024, kWarps = kThreads / 32;
 constexpr int kDigitBits = 9, kDigits = 1 << kDigitBits, kMaskBits = 3 * kDigitBits;
 constexpr int kOwnRows = 4, kWindowRows = kThreads * kOwnRows;
+constexpr int kSegmentWindows = 128;  // at most: each window reads the counts of all the others
+constexpr int kBlockRows = 256;       // the fewest that are worth a block
 
 struct Job {
   pcops_neighbor_table map;
@@ -29,7 +29,6 @@ struct Job {
   uint2* sorted;           // (key, row)
   int* bit_counts;         // (blocks, 32)
   uint16_t* digit_counts;  // (windows, kDigits)
-  int stop;
 };
 
 struct Shared {
@@ -308,14 +307,10 @@ __global__ void __launch_bounds__(kThreads, 1) build_plan(const __grid_constant_
   };
   find_masks(job, shared);
   grid.sync();
-  if (job.stop == 1) return;
   rank_bits(job, shared);
   each_window([&](int window) { count_digests(job, shared, window); });
-  if (job.stop == 2) return;
   each_window([&](int window) { move_by_digest(job, shared, window); });
-  if (job.stop == 3) return;
   if (job.bits > kDigitBits) each_window([&](int window) { sort_window(job, shared, window); });
-  if (job.stop == 4) return;
   write_groups(job, shared);
 }
 
@@ -327,14 +322,13 @@ extern "C" pcops_status pcops_sparse_plan_cuda(pcops_context* ctx,
   using namespace pcops;
   const int64_t rows = a->map.rows_out;
   const auto blocks = static_cast<unsigned>(
-      pcops_min(pcops_ceil_div(rows, knob("BLOCKROWS", 256)), device_info(ctx).multiprocessors));
+      pcops_min(pcops_ceil_div(rows, kBlockRows), device_info(ctx).multiprocessors));
   Job job = {a->map, ctx->fault, a->out};
   job.fold = static_cast<int>(pcops_ceil_div(a->map.offsets, kMaskBits));
   job.bits = static_cast<int>(pcops_ceil_div(a->map.offsets, job.fold));
   job.windows = static_cast<int>(pcops_ceil_div(rows, kWindowRows));
-  job.segment_windows = static_cast<int>(
-      pcops_ceil_div(job.windows, pcops_ceil_div(job.windows, knob("SEGMENT", 128))));
-  job.stop = knob("STOP", 0);
+  job.segment_windows =
+      static_cast<int>(pcops_ceil_div(job.windows, pcops_ceil_div(job.windows, kSegmentWindows)));
   const int64_t places = int64_t{job.windows} * kWindowRows;
   PCOPS_SCRATCH(ctx, job.unsorted,
                 2 * places + blocks * 32 / 2 + int64_t{job.windows} * kDigits / 4);

@@ -19,6 +19,11 @@ struct Rows {
   __device__ const char* at(unsigned row) const { return data + uint64_t{row - 1} * pitch; }
 };
 
+// `rows` from byte `first` of each row on; no row at all if that is past their end.
+__device__ inline Rows from_byte(Rows rows, unsigned first) {
+  return {rows.data + first, first < rows.pitch ? rows.count : 0, rows.pitch};
+}
+
 // Describes a dense matrix, or a padded copy in scratch if its rows are not whole aligned pieces.
 pcops_status in_pieces(pcops_context* ctx, const void* data, int64_t rows, int64_t row_bytes,
                        Rows* result);

@@ -18,8 +18,7 @@ struct WeightGradient {
   int slots, tiles_in, tiles_out;  // the grid is their product, with the last running fastest
   int padded_in, padded_out;
   void* partials;  // (slots, padded_in, padded_out) Real<T>
-  int nofence;
-  int2* spans;  // each offset's first slot, and how many it has
+  int2* spans;     // each offset's first slot, and how many it has
 
   __device__ int list_of(int k) const { return k < lists.lists ? k : offsets - 1 - k; }
   __device__ int pair_count(int k) const {
@@ -86,11 +85,6 @@ __device__ inline Share find_share(const WeightGradient& g) {
     first_slot = __shfl_sync(kFullWarp, end, 31);
   }
   return share;
-}
-
-// `rows` from byte `first` of each row on; no row at all if that is past their end.
-__device__ inline Rows from_byte(Rows rows, unsigned first) {
-  return {rows.data + first, first < rows.pitch ? rows.count : 0, rows.pitch};
 }
 
 struct WeightGradientKernel {

@@ -1,7 +1,6 @@
 // The weight gradient of wide half-precision layers. A block gathers both rows of each pair into
 // panels, which the tensor cores read as they lie, transposed on the way.
 #include "cuda/hopper.cuh"
-#include "cuda/knob.cuh"
 #include "cuda/sparse_weight_grad.cuh"
 
 namespace pcops {
@@ -14,15 +13,15 @@ constexpr int kPanelBytes = kPairs * kPanelRowBytes;
 template <typename T, int kWidth>
 struct WarpgroupSums {
   static constexpr bool kHopper = true;
-  static constexpr int kColumns = kWidth, kOwnColumns = kWidth, kOwnRows = 16;
+  [[maybe_unused]] static constexpr int kColumns = kWidth, kOwnColumns = kWidth, kOwnRows = 16;
   static constexpr int kBlocks = kColumns == 256 ? 1 : 2;  // on one multiprocessor
   static constexpr int kAlignment = kPanelAlignment;
   float sums[1][kColumns / 2] = {};
 
   template <typename Meanwhile>
   __device__ void add(unsigned stage, Meanwhile meanwhile) {
-    const uint64_t feats = describe_operand(stage + threadIdx.x / 128 * kPanelBytes, kPanelBytes);
-    const uint64_t grad_out = describe_operand(stage + kInPanels * kPanelBytes, kPanelBytes);
+    const unsigned feats = describe_operand(stage + threadIdx.x / 128 * kPanelBytes, kPanelBytes);
+    const unsigned grad_out = describe_operand(stage + kInPanels * kPanelBytes, kPanelBytes);
     begin_products();
 #pragma unroll
     for (int line = 0; line < kPairs; line += 16) {
@@ -150,8 +149,7 @@ __device__ void sum_share(const WeightGradient& g, const Share& share) {
   Sums own;
   for (int step = 0; step < steps; step++) {
     await_copies<kAhead - 1>();
-    if constexpr (Sums::kHopper)
-      if (!g.nofence) fence_async_proxy();
+    if constexpr (Sums::kHopper) fence_async_proxy();
     __syncthreads();
     own.add(memory + static_cast<unsigned>(step) % S::kStages * S::kStageBytes,
             [&] { fetch(step + kAhead); });
@@ -183,9 +181,8 @@ WeightGradientKernel describe() {
 template <typename T>
 WeightGradientKernel by_width(int64_t channels_out, const DeviceInfo& device) {
   if (!device.wgmma) return describe<WarpSums<T>>();
-  return knob("WIDTH", pcops_round_up(channels_out, 128) % 256 == 0 ? 256 : 128) == 256
-             ? describe<WarpgroupSums<T, 256>>()
-             : describe<WarpgroupSums<T, 128>>();
+  return pcops_round_up(channels_out, 128) % 256 == 0 ? describe<WarpgroupSums<T, 256>>()
+                                                      : describe<WarpgroupSums<T, 128>>();
 }
 
 }  // namespace

@@ -1,28 +1,37 @@
 // The weight gradient on any GPU. Each warp of a block sums its own pairs into the whole tile,
 // through its own ring of stages, so the loop needs no barrier.
-#include "cuda/knob.cuh"
 #include "cuda/sparse_weight_grad.cuh"
 
 namespace pcops {
 namespace {
 
 constexpr int kWarps = 4, kStages = 4, kAhead = kStages - 1;
+constexpr int kBlocks = 2;  // on one multiprocessor
 
-// The padding keeps every read free of bank conflicts.
+// One row of each of a step's pairs. The pieces of a row are permuted, so that the tensor cores'
+// fragments meet no bank conflict.
 template <typename T, int kWidth>
-using Line = T[kWidth + 8];
-
-template <typename T, int kWidth>
-struct Stage {
+struct Lines {
   static constexpr int kPairs = 2048 / (kWidth * sizeof(T));
-  Line<T, kWidth> feats[kPairs], grad_out[kPairs];
+  T elements[kPairs][kWidth];
+
+  __device__ const T& at(unsigned pair, unsigned channel) const {
+    const unsigned piece = sizeof(T) > 2 ? pair % 4 * 2 : kWidth == 32 ? pair / 2 % 4 : pair % 8;
+    return elements[pair][channel ^ piece * kPieceElements<T>];
+  }
 };
 
 template <typename T, int kWidth>
-struct alignas(16) WarpMemory {
+struct Stage {
+  static constexpr int kPairs = Lines<T, kWidth>::kPairs;
+  Lines<T, kWidth> feats, grad_out;
+};
+
+template <typename T, int kWidth>
+struct alignas(128) WarpMemory {
   union {
     Stage<T, kWidth> stages[kStages];
-    Line<Real<T>, kWidth> sums[kWidth];
+    Real<T> sums[kWidth][kWidth + 8];
   };
   int2 pairs[2 * kStages][Stage<T, kWidth>::kPairs];
 };
@@ -33,18 +42,18 @@ using Sums = Real<T>[kWidth / 16][kWidth / 8][4];
 
 template <typename T, int kWidth>
 __device__ void add_halves(Sums<T, kWidth>& sums, const Stage<T, kWidth>& stage) {
-  const int row = threadIdx.x % 8, matrix = threadIdx.x % 32 / 8;
+  const unsigned row = threadIdx.x % 8, matrix = threadIdx.x % 32 / 8;
 #pragma unroll
   for (int first = 0; first < stage.kPairs; first += 16) {
     uint4 a[kWidth / 16];
 #pragma unroll
     for (int m = 0; m < kWidth / 16; m++)
       a[m] = load_transposed(
-          shared_address(&stage.feats[first + matrix / 2 * 8 + row][16 * m + matrix % 2 * 8]));
+          shared_address(&stage.feats.at(first + matrix / 2 * 8 + row, 16 * m + matrix % 2 * 8)));
 #pragma unroll
     for (int j = 0; j < kWidth / 8; j += 2) {
       const uint4 b = load_transposed(
-          shared_address(&stage.grad_out[first + matrix % 2 * 8 + row][8 * j + matrix / 2 * 8]));
+          shared_address(&stage.grad_out.at(first + matrix % 2 * 8 + row, 8 * j + matrix / 2 * 8)));
 #pragma unroll
       for (int m = 0; m < kWidth / 16; m++) {
         warp_mma<T>(sums[m][j], a[m], b.x, b.y);
@@ -61,10 +70,10 @@ __device__ void add_tf32(Sums<float, kWidth>& sums, const Stage<float, kWidth>& 
   for (int first = 0; first < stage.kPairs; first += 8) {
     const int pair = first + threadIdx.x % 4;
     const auto x = [&](int p, int channel) {
-      return __float_as_uint(stage.feats[pair + p][channel + g]);
+      return __float_as_uint(stage.feats.at(pair + p, channel + g));
     };
     const auto y = [&](int p, int channel) {
-      return __float_as_uint(stage.grad_out[pair + p][channel + g]);
+      return __float_as_uint(stage.grad_out.at(pair + p, channel + g));
     };
 #pragma unroll
     for (int m = 0; m < kWidth / 16; m++) {
@@ -78,17 +87,17 @@ __device__ void add_tf32(Sums<float, kWidth>& sums, const Stage<float, kWidth>& 
 template <typename T, int kWidth>
 __device__ void add_exactly(Sums<T, kWidth>& sums, const Stage<T, kWidth>& stage) {
   const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
-#pragma unroll 4
+#pragma unroll
   for (int pair = 0; pair < stage.kPairs; pair++) {
 #pragma unroll
     for (int j = 0; j < kWidth / 8; j++) {
-      const auto y = *reinterpret_cast<const Pack<T, 2>*>(&stage.grad_out[pair][8 * j + 2 * t]);
+      const auto y = *reinterpret_cast<const Pack<T, 2>*>(&stage.grad_out.at(pair, 8 * j + 2 * t));
 #pragma unroll
       for (int m = 0; m < kWidth / 16; m++) {
 #pragma unroll
         for (int i = 0; i < 4; i++)
           sums[m][j][i] =
-              fma(stage.feats[pair][16 * m + i / 2 * 8 + g], y.at[i % 2], sums[m][j][i]);
+              fma(stage.feats.at(pair, 16 * m + i / 2 * 8 + g), y.at[i % 2], sums[m][j][i]);
       }
     }
   }
@@ -123,10 +132,10 @@ __device__ void store_tile(const WeightGradient& g, const Share& share, const Su
 }
 
 template <typename T, int kWidth, bool kTensorCores>
-__global__ void __launch_bounds__(32 * kWarps, 2)
+__global__ void __launch_bounds__(32 * kWarps, kBlocks)
     sum_pairs(const __grid_constant__ WeightGradient g) {
   constexpr int kPairs = Stage<T, kWidth>::kPairs, kLinePieces = kWidth / kPieceElements<T>;
-  extern __shared__ int4 memory[];
+  extern __shared__ __align__(128) int4 memory[];
   auto* warps = reinterpret_cast<WarpMemory<T, kWidth>*>(memory);
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   auto& own = warps[warp];
@@ -151,8 +160,8 @@ __global__ void __launch_bounds__(32 * kWarps, 2)
       const int line = i + lane / kLinePieces;
       const int2 pair = own.pairs[step % (2 * kStages)][line];
       const unsigned in = share.input(pair), out = share.output(pair);
-      copy_or_zero(shared_address(&stage.feats[line][channel]), feats.at(in), feats.has(in));
-      copy_or_zero(shared_address(&stage.grad_out[line][channel]), grad_out.at(out),
+      copy_or_zero(shared_address(&stage.feats.at(line, channel)), feats.at(in), feats.has(in));
+      copy_or_zero(shared_address(&stage.grad_out.at(line, channel)), grad_out.at(out),
                    grad_out.has(out));
     }
   };
@@ -187,14 +196,14 @@ WeightGradientKernel describe() {
   return {sum_pairs<T, kWidth, kTensorCores>,
           32 * kWarps,
           kWarps * sizeof(WarpMemory<T, kWidth>),
-          2,
+          kBlocks,
           kWidth,
           kWidth};
 }
 
 template <typename T, bool kTensorCores>
 WeightGradientKernel by_width(const pcops_sparse_weight_grad_args& a) {
-  const bool narrow = knob("NARROW", pcops_min(a.channels_in, a.channels_out) <= 32);
+  const bool narrow = pcops_min(a.channels_in, a.channels_out) <= 32;
   return narrow ? describe<T, 32, kTensorCores>() : describe<T, 64, kTensorCores>();
 }
 

@@ -16,11 +16,40 @@ __device__ inline unsigned shared_address(const void* pointer) {
   return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
 }
 
+// For whole warps. The shuffle keeps the compiler from deriving a shared address anew at each
+// use, from a special register that is slow to read.
+__device__ inline unsigned in_register(unsigned address) {
+  return __shfl_sync(kFullWarp, address, 0);
+}
+
+template <typename T>
+__device__ inline T load_shared(unsigned address) {
+  static_assert(sizeof(T) == sizeof(uint4));
+  uint4 bits;
+  asm volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
+               : "r"(address)
+               : "memory");
+  T value;
+  memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
+template <typename T>
+__device__ inline void store_shared(unsigned address, const T& value) {
+  static_assert(sizeof(T) == sizeof(uint4));
+  uint4 bits;
+  memcpy(&bits, &value, sizeof bits);
+  asm volatile("st.shared.v4.u32 [%4], {%0, %1, %2, %3};" ::"r"(bits.x), "r"(bits.y), "r"(bits.z),
+               "r"(bits.w), "r"(address)
+               : "memory");
+}
+
 // The block's dynamic shared memory, which must have kAlignment bytes to spare.
 template <int kAlignment>
 __device__ inline unsigned aligned_shared_memory() {
   extern __shared__ int4 unaligned[];
-  return (shared_address(unaligned) + kAlignment - 1) / kAlignment * kAlignment;
+  return in_register((shared_address(unaligned) + kAlignment - 1) / kAlignment * kAlignment);
 }
 
 // Starts a copy to shared memory, or writes zeros and reads nothing unless `exists`.
@@ -44,6 +73,8 @@ template <int kPending>
 __device__ inline void await_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
+
+__device__ inline void await_all_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 // Four matrices of eight 16-byte rows. Lane i gives the address of row i % 8 of matrix i / 8.
 __device__ inline uint4 load_matrices(unsigned row) {

@@ -70,6 +70,8 @@ class KernelMap:
     What the kernels derive from the table is built on first use and kept with the map, so give
     one map to every layer of the same geometry, and do not change its table in place. A map
     pickles as its table and sizes alone, and may be an input of a compiled or exported network.
+    That first use builds on the current stream: let it finish before another stream takes the map,
+    and let it come before the capture of a CUDA graph.
 
     Args:
         table: (K, rows_out) int32, an input row or -1. Within one offset no row appears twice.
