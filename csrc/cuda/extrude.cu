@@ -6,6 +6,8 @@ namespace {
 
 constexpr int kThreads = 128;
 constexpr int kPacksPerLane = 2;
+constexpr int64_t kSpanPixels = 1 << 17;
+constexpr int kSectorBytes = 32;
 
 // Levels z to z + N - 1 of a column. All but one pack of a column are uniform.
 template <typename T, int N>
@@ -21,6 +23,17 @@ __device__ Pack<T, N> column_pack(T label, uint32_t levels, uint32_t z) {
   return pack;
 }
 
+// Memory turns round for each read amid the writes, which costs 3% if every column reads its own
+// pixel. So the first threads of a span fetch the next span's pixels in one burst, and streaming
+// stores leave those in the cache.
+__device__ void prefetch(const void* array, int64_t size, int64_t pixels, int64_t span,
+                         int64_t thread) {
+  const int64_t byte = span * kSpanPixels * size + thread * kSectorBytes;
+  if (thread * kSectorBytes < kSpanPixels * size && byte < pixels * size) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const char*>(array) + byte));
+  }
+}
+
 // 2^lane_bits threads write a column once: 16 bytes at a time between its unaligned ends.
 template <typename T>
 __global__ void __launch_bounds__(kThreads)
@@ -31,6 +44,12 @@ __global__ void __launch_bounds__(kThreads)
   for (int64_t at = thread_index(); at >> lane_bits < a.pixels; at += thread_count()) {
     const int64_t pixel = at >> lane_bits;
     const uint32_t lane = static_cast<uint32_t>(at) & (lanes - 1);
+    if (const int64_t thread = at & ((kSpanPixels << lane_bits) - 1);
+        thread < kSpanPixels * static_cast<int64_t>(sizeof(uint64_t)) / kSectorBytes) {
+      const int64_t next = pixel / kSpanPixels + 1;
+      prefetch(a.in, sizeof(T), a.pixels, next, thread);
+      prefetch(a.heights, pcops_dtype_size(a.height_dtype), a.pixels, next, thread);
+    }
     const auto levels = static_cast<uint32_t>(extrude_levels(&a, pixel));
     const T label = static_cast<const T*>(a.in)[pixel];
     T* column = static_cast<T*>(a.out) + pixel * a.depth;
@@ -38,7 +57,10 @@ __global__ void __launch_bounds__(kThreads)
     const uint32_t head = min(to_aligned / static_cast<uint32_t>(sizeof(T)), depth);
     const uint32_t body = (depth - head) / N * N;
     for (uint32_t z = head + lane * N; z < head + body; z += lanes * N) {
-      *reinterpret_cast<Pack<T, N>*>(column + z) = column_pack<T, N>(label, levels, z);
+      const Pack<T, N> pack = column_pack<T, N>(label, levels, z);
+      uint4 bits;
+      memcpy(&bits, &pack, sizeof bits);
+      __stcs(reinterpret_cast<uint4*>(column + z), bits);
     }
     for (uint32_t i = lane; i < depth - body; i += lanes) {
       const uint32_t z = i < head ? i : i + body;
