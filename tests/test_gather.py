@@ -43,15 +43,6 @@ def assert_matches_reference(op, inputs):
         assert_equal(actual, expected.to(actual.dtype))
 
 
-def assert_backward_adds(points, columns, device, dtype):
-    idx = torch.randint(-1, points, (2, columns), device=device)
-    grad, sums = (torch.randint(4, (2, 5, n)).to(device, dtype) for n in (columns, points))
-    expected = sums + torch.ops.torch_pcops.gather_points_backward(grad, idx, points)
-    deterministic = torch.are_deterministic_algorithms_enabled()
-    torch.ops.torch_pcops_raw.gather_points_backward(grad, idx, deterministic, sums, True)
-    assert_equal(sums, expected)
-
-
 @pytest.mark.parametrize(
     ("function", "case"),
     [
@@ -126,20 +117,39 @@ def test_indices_that_never_repeat(dtype, points, columns):
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
-def test_every_kernel_once(_either_mode, dtype):
-    """Few launches, for compute-sanitizer."""
-    for op, b, c, n, m, k in [
-        (gather_points, 2, 5, 9001, 50, 1),
-        (gather_points, 2, 5, 70, 129, 1),
-        (group_points, 2, 5, 300, 700, 4),
-        (group_points, 1, 19, 120_001, 35_001, 5),
-        (interpolate_points, 2, 19, 301, 1500, 4),
-        (interpolate_points, 2, 5, 9001, 50, 3),
-        (interpolate_points, 1, 19, 20_001, 30_001, 3),
+def test_every_kernel_once(dtype):
+    """For compute-sanitizer: small, and with none of PyTorch's kernels."""
+    raw = torch.ops.torch_pcops_raw
+
+    def agree(op, *inputs):
+        """`op` returns its result, or leaves it in its last tensor."""
+        copies = [x.cuda() if torch.is_tensor(x) else x for x in inputs]
+        results = [op(*copies), op(*inputs)]
+        if results[0] is None:
+            results = [[*filter(torch.is_tensor, x)][-1] for x in (copies, inputs)]
+        assert_equal(results[0].cpu(), results[1])
+
+    def small(*shape):
+        return torch.randint(-2, 3, shape).to(dtype)
+
+    # The last two are interleaved. Their gradients would add time, and no kernel.
+    for b, c, n, m, k in [
+        (2, 5, 9001, 20, 1),
+        (2, 5, 70, 129, 1),
+        (1, 5, 300, 700, 4),
+        (1, 5, 50, 9, 300),
+        (1, 48, 15_001, 35_001, 1),
+        (1, 48, 120_001, 50_001, 2),
     ]:
-        idx = torch.randint(-1, n, (b, m, k))
-        assert_matches_reference(op, arguments(op, idx, c, n, "cuda", dtype))
-    assert_backward_adds(9000, 20, "cuda", dtype)
+        features, idx = small(b, c, n), torch.randint(-1, n, (b, m, k))
+        weight, grad = small(b, m, k).float(), small(b, c, m)
+        agree(group_points, features, idx)
+        if n < 100_000:
+            agree(interpolate_points, features, idx, weight)
+            agree(torch.ops.torch_pcops.interpolate_points_weight_backward, grad, features, idx)
+        for fixed_order, add in [(False, False), (False, True), (True, False)] * (c == 5):
+            agree(raw.group_points_backward, small(b, c, m, k), idx, fixed_order, features, add)
+            agree(raw.interpolate_points_backward, grad, idx, weight, fixed_order, features, add)
 
 
 def _patterns(n, m, k):
@@ -275,7 +285,12 @@ def test_backward_operators_check_indices_too(backend, _either_mode, points):
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 @pytest.mark.parametrize(("points", "columns"), [(50, 0), (50, 900), (9000, 20), (70000, 50000)])
 def test_raw_backward_can_add_to_its_output(backend, _either_mode, dtype, points, columns):
-    assert_backward_adds(points, columns, backend, dtype)
+    idx = torch.randint(-1, points, (2, columns), device=backend)
+    grad, sums = (torch.randint(4, (2, 5, n)).to(backend, dtype) for n in (columns, points))
+    expected = sums + torch.ops.torch_pcops.gather_points_backward(grad, idx, points)
+    deterministic = torch.are_deterministic_algorithms_enabled()
+    torch.ops.torch_pcops_raw.gather_points_backward(grad, idx, deterministic, sums, True)
+    assert_equal(sums, expected)
 
 
 def test_errors_name_the_argument(device):

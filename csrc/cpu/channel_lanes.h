@@ -7,8 +7,6 @@
 
 #define UNROLLED _Pragma("GCC unroll 16")
 
-enum { STORE_RUN = 256 };
-
 // Lanes from `a`, then `b`, laid end to end.
 PCOPS_INLINE vreal vpick(vreal a, vreal b, vint from) {
 #ifdef __clang__
@@ -50,28 +48,20 @@ static inline void load_columns(vreal* columns, const scalar* rows, int64_t stri
   }
 }
 
-// The reverse of load_columns, for at most STORE_RUN columns.
-PCOPS_INLINE void store_run(const vreal* columns, scalar* rows, int64_t stride, int64_t channels,
-                            int64_t count) {
-  // Rows that lie a power of two apart compete for one set of the cache, so each is written in one
-  // go.
-  scalar turned[LANES][STORE_RUN];
+// The reverse of load_columns.
+static inline void store_columns(const vreal* columns, scalar* rows, int64_t stride,
+                                 int64_t channels, int64_t count) {
   int64_t j = 0;
   for (; j + LANES <= count; j += LANES) {
     vreal v[LANES];
     UNROLLED FOR_LANES(i) v[i] = columns[j + i];
     vtranspose(v);
-    UNROLLED FOR_LANES(c) vnarrow(turned[c] + j, v[c]);
+    UNROLLED FOR_LANES(c) {
+      if (c < channels) vnarrow(rows + c * stride + j, v[c]);
+    }
   }
-  for (; j < count; j++) FOR_LANES(c) turned[c][j] = narrow(columns[j][c]);
-  for (int64_t c = 0; c < channels; c++)
-    memcpy(rows + c * stride, turned[c], count * sizeof(scalar));
-}
-
-static inline void store_columns(const vreal* columns, scalar* rows, int64_t stride,
-                                 int64_t channels, int64_t count) {
-  for (int64_t j = 0; j < count; j += STORE_RUN) {
-    store_run(columns + j, rows + j, stride, channels, pcops_min(STORE_RUN, count - j));
+  for (; j < count; j++) {
+    for (int64_t c = 0; c < channels; c++) rows[c * stride + j] = narrow(columns[j][c]);
   }
 }
 

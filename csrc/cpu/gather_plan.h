@@ -8,7 +8,7 @@
 #include "cpu/gather_indices.h"
 #include "cpu/parallel.h"
 
-enum { CHUNK_ELEMENTS = 1 << 15, RUN = STORE_RUN, MAX_TABLE_POINTS = 1 << 18 };
+enum { CHUNK_ELEMENTS = 1 << 15, RUN = 64, MAX_TABLE_POINTS = 1 << 18 };
 
 typedef struct {
   const pcops_gather_args* a;
