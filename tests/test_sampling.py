@@ -156,7 +156,7 @@ def test_fast_paths_equal_brute_force(backend, dtype, n, num_samples):
 
 @pytest.mark.parametrize("dtype", REALS)
 def test_one_large_cloud_equals_brute_force(backend, dtype):
-    n, num_samples = (150_001, 1500) if backend.type == "cuda" else (20_001, 150)
+    n, num_samples = (150_001, 1500) if backend.type == "cuda" else (9001, 150)
     points = every_kind(n, dtype).to(backend)
     samples = torch.cat([furthest_point_sample(cloud[None], num_samples) for cloud in points])
     assert_same_samples(samples, brute_force(points, num_samples))
@@ -185,7 +185,7 @@ def test_batches_that_share_the_gpu(dtype, copies, n, num_samples):
         (3, 8200, 3, 27),
         (1, 70_000, 3, 5),
         (20, 70_000, 3, 8),
-        (70, 4200, 3, 113),
+        (67, 4200, 3, 122),
     ],
 )
 def test_each_kernel_agrees_with_the_cpu(dtype, batch, n, dims, num_samples):
@@ -210,10 +210,10 @@ def test_threads_that_share_a_cloud(set_threads, dtype, kind):
     assert_same_samples(furthest_point_sample(points, 2000), expected)
 
 
-@pytest.mark.parametrize("threads", [1, 2, 3, 7])
+@pytest.mark.parametrize("threads", [1, 3, 7, 16])
 def test_any_thread_count(set_threads, threads):
-    points = torch.stack([CLOUDS[kind](140_000) for kind in ("not finite", "lattice")]).float()
-    lengths, start = torch.tensor([140_000, 250]), torch.tensor([[9, 4, -1], [-1, 200, 7]])
+    points = torch.stack([CLOUDS[kind](270_000) for kind in ("not finite", "lattice")]).float()
+    lengths, start = torch.tensor([270_000, 250]), torch.tensor([[9, 4, -1], [-1, 200, 7]])
     expected = brute_force(points, 300, lengths=lengths, start=start)
     set_threads(threads)
     for b in (slice(2), slice(1)):

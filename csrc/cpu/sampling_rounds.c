@@ -7,7 +7,10 @@
 #include "cpu/sampling_tree.h"
 
 enum {
-  CANDIDATES = 256,
+  // Every thread samples among all the candidates, so more of them soon cost more than they save.
+  USUAL_CANDIDATES = 128,
+  LEAST_QUOTA = 16,  // that a share may offer
+  CANDIDATES = MAX_SHARES * LEAST_QUOTA,
   WORD = 64,   // candidates whose ties are found at once
   GROUPS = 8,  // the most parents in a share: enough subtrees to even out the work
 };
@@ -22,7 +25,7 @@ typedef struct {
 typedef struct {
   _Alignas(64) candidate threshold;
   int count;
-  candidate list[CANDIDATES / 2];
+  candidate list[USUAL_CANDIDATES / 2];
 } offer;
 
 // Share s of S owns nodes s, s + S, ... of one level, and gathers them under parents of its own.
@@ -146,7 +149,7 @@ static void make_offer(const job* work, const tree* t, share* own, int s) {
   offer* to = own->offers + work->round % 2;
   to->count = 0;
   to->threshold = (candidate){.nearest = top * (1 - own->window), .index = PCOPS_NO_POINT};
-  const int quota = CANDIDATES / work->share_count;
+  const int quota = (int)pcops_max(USUAL_CANDIDATES / work->share_count, LEAST_QUOTA);
   for (int g = 0; g < work->groups; g++) {
     offer_children(t, own->summaries + g, work->level, subtree_of(work, s, g, 0), work->share_count,
                    to, quota);

@@ -125,7 +125,7 @@ Shape block_per_cloud(int64_t batch, int64_t threads) {
 // Up to this many samples do not repay the sort that rounds begin with, nor their first rounds,
 // which yield one or two each. Measured on an H100.
 int64_t few_samples(int64_t n, int blocks) {
-  return blocks == 1 && n <= 16384 ? 112 : 1 + pcops_max(200000 / n, 32 / blocks);
+  return 1 + pcops_max(200000 / n, (n <= 16384 ? 120 : 32) / blocks);
 }
 
 template <typename T>
@@ -145,7 +145,9 @@ pcops_status sample(pcops_context* ctx, const sampling_args& a) {
   }
   T* distances;
   PCOPS_SCRATCH(ctx, distances, a.batch * a.n);
-  const int threads = a.batch > device_info(ctx).multiprocessors ? kThreads / 2 : kThreads;
+  // Two clouds share a multiprocessor only while all that run at once still fit in the cache.
+  const bool paired = a.batch > device_info(ctx).multiprocessors && a.n <= 8192;
+  const int threads = paired ? kThreads / 2 : kThreads;
   return launch(ctx, a.dims == 3 ? sample_streamed<T, 3> : sample_streamed<T, 0>,
                 block_per_cloud(a.batch, pcops_min(a.n, threads)), job, distances);
 }
