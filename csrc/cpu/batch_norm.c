@@ -1,6 +1,7 @@
 // Variants: f32 f64 f16 bf16
 #include "common/batch_norm.h"
 #include "cpu/channels.h"
+#include "cpu/pages.h"
 #include "cpu/parallel.h"
 
 // Sums are made for fixed chunks of rows and added in order, whichever thread made them.
@@ -36,6 +37,10 @@ static void load_coefficients(const pcops_batch_norm_args* a, const job* work) {
     work->scale[c] = (real)(channel_value(a->weight, c, 1) / deviation);
     work->bias[c] = (real)channel_value(a->bias, c, 0);
   }
+}
+
+static void prepare_output(const job* work, void* feats) {
+  if (feats) pcops_prefer_huge_pages(feats, work->rows * work->channels * (int64_t)sizeof(scalar));
 }
 
 static double total(const job* work, int which, int64_t c) {
@@ -162,6 +167,7 @@ pcops_status PCOPS_VARIANT(pcops_batch_norm)(pcops_context* ctx, const pcops_bat
   job work = {.args = a, .rows = a->rows, .channels = a->channels, .mask = a->mask};
   PCOPS_TRY(start_job(ctx, &work, false));
   load_coefficients(a, &work);
+  prepare_output(&work, a->out);
   pcops_parallel(ctx, a->rows, CHUNK_ROWS, normalize, &work);
   return PCOPS_OK;
 }
@@ -172,6 +178,8 @@ pcops_status PCOPS_VARIANT(pcops_batch_norm_backward)(pcops_context* ctx,
       .args = a, .rows = a->forward.rows, .channels = a->forward.channels, .mask = a->forward.mask};
   PCOPS_TRY(start_job(ctx, &work, true));
   load_coefficients(&a->forward, &work);
+  prepare_output(&work, a->grad_in);
+  prepare_output(&work, a->grad_residual);
   pcops_parallel(ctx, work.rows, CHUNK_ROWS, sum_gradients, &work);
   for (int64_t c = 0; c < work.channels; c++) {
     const gradient_terms terms = finish_gradients(a, c, total(&work, 0, c), total(&work, 1, c));

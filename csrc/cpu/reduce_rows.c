@@ -1,6 +1,7 @@
 // Variants: f32 f64 f16 bf16
 #include "common/reduce_rows.h"
 #include "cpu/channels.h"
+#include "cpu/pages.h"
 #include "cpu/parallel.h"
 
 // A row's terms are taken a run at a time, which also keeps a long sum's rounding error small.
@@ -137,6 +138,10 @@ pcops_status PCOPS_VARIANT(pcops_reduce_rows)(pcops_context* ctx, const pcops_re
   if (a->scatter) PCOPS_TRY(sort_entries(ctx, &work, entries));
   if (a->rows_out == 0) return PCOPS_OK;
   PCOPS_SCRATCH(ctx, work.totals, ctx->threads * work.padded);
+  const int64_t elements = a->rows_out * a->channels;
+  pcops_prefer_huge_pages(a->out, elements * (int64_t)sizeof(scalar));
+  if (a->mode == PCOPS_ROWS_MAX)
+    pcops_prefer_huge_pages(a->record, elements * (int64_t)sizeof *a->record);
   const int64_t terms = pcops_max(entries / a->rows_out, 1);
   const int64_t grain = CHUNK_ELEMENTS / pcops_max(work.padded, 1) / terms;
   pcops_parallel(ctx, a->rows_out, grain, reduce_chunk, &work);
