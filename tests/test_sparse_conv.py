@@ -111,25 +111,34 @@ def test_maps_that_fill_the_gpu_are_exact(backend, mode):
 @pytest.mark.cuda
 @pytest.mark.parametrize("backend", ["cuda", "cuda-baseline"], indirect=True)
 def test_each_kernel_once(backend):
-    """Few launches, for the sanitizers. Wide tiles are chosen only where they fill the GPU."""
-    many, few = random_map(2, 300, 22_000, backend), random_map(33, 150, 200, backend)
-    for channels_out in (96, 128, 192, 256):
-        like = torch.empty(0, dtype=torch.float16, device=backend)
-        feats, weight = exact(300, 8, like=like), exact(2, 8, channels_out, like=like)
-        assert_equal(convolve(feats, weight, many), reference(feats, weight, many.table))
-    check_exactly(few, 5, 19, torch.float16, fused=True)
-    kernel_map = symmetric_map(3, 300, backend)
-    for mode, *channels in (
-        (torch.float16, 72, 128),
-        (torch.float16, 64, 256),
-        (torch.bfloat16, 64, 64),
-        ("tf32", 40, 9),
-        (torch.float32, 40, 40),
-        (torch.float32, 8, 8),
-        (torch.float64, 8, 8),
+    """Few launches and no cuBLAS, for the sanitizers. Wide tiles need rows that fill the GPU."""
+    many, few, own = random_map(2, 300, 21_500), random_map(33, 150, 200), symmetric_map(3, 200)
+
+    def results(kernel_map, *operands):
+        feats, weight, bias, residual = operands
+        out = convolve(feats, weight, kernel_map, bias=bias, residual=residual)
+        if kernel_map.rows_out == many.rows_out:
+            return out
+        return out, *torch.autograd.grad(out, (feats, weight), residual)
+
+    for kernel_map, mode, cin, cout in (
+        (few, torch.float16, 5, 19),
+        (own, torch.float16, 72, 128),
+        (own, torch.float16, 64, 256),
+        (own, torch.bfloat16, 64, 64),
+        (own, "tf32", 40, 9),
+        (own, torch.float32, 40, 40),
+        (own, torch.float32, 8, 8),
+        (own, torch.float64, 8, 8),
+        (many, torch.float16, 8, 128),
+        (many, torch.float16, 8, 256),
     ):
+        offsets, rows = kernel_map.table.shape
+        shapes = (kernel_map.rows_in, cin), (offsets, cin, cout), (cout,), (rows, cout)
         with computing_in(mode) as dtype:
-            check_exactly(kernel_map, *channels, dtype, fused=True)
+            operands = [exact(*shape, like=torch.empty(0, dtype=dtype)) for shape in shapes]
+            on_gpu = results(*(x.to(backend) for x in (kernel_map, *operands)))
+            assert_equal(on_gpu, results(kernel_map, *operands))
 
 
 @pytest.mark.cuda

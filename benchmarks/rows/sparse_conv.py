@@ -132,7 +132,9 @@ def _timed(build: Callable[[], Layer], inputs: list[Tensor], grads: list[Tensor]
             out = layer(inputs[turn])
         if not grads:
             return (out,)
-        return out.detach(), *torch.autograd.grad(out, (inputs[turn], weight), grads[turn])
+        # Waking autograd's thread can take longer than a layer, and a network pays for it once.
+        with torch.autograd.set_multithreading_enabled(False):
+            return out.detach(), *torch.autograd.grad(out, (inputs[turn], weight), grads[turn])
 
     return call
 

@@ -13,7 +13,7 @@ constexpr int kPanelBytes = kPairs * kPanelRowBytes;
 template <typename T, int kWidth>
 struct WarpgroupSums {
   static constexpr bool kHopper = true;
-  [[maybe_unused]] static constexpr int kColumns = kWidth, kOwnColumns = kWidth, kOwnRows = 16;
+  enum : int { kColumns = kWidth, kOwnColumns = kWidth, kOwnRows = 16 };
   static constexpr int kBlocks = kColumns == 256 ? 1 : 2;  // on one multiprocessor
   static constexpr int kAlignment = kPanelAlignment;
   float sums[1][kColumns / 2] = {};
