@@ -20,6 +20,10 @@ namespace {
 constexpr int kGroup = 32 * 32;  // the sites under one box of level 1
 constexpr int kMergeThreads = 256, kMergeWays = 4;
 
+// A thread of a block that takes a group: in float32, few enough for two such blocks at once.
+template <typename T>
+constexpr int kGroupRegisters = 8 * sizeof(T);
+
 // The queries or the points. Each cloud is padded to whole groups.
 struct Side {
   pcops_clouds clouds;
@@ -109,7 +113,7 @@ __device__ void fill_group(const Build<T>& build, Sides::Place at, uint64_t word
 
 // Without `sorted`, every cloud is one group, and this is the only launch.
 template <typename T>
-__global__ void __launch_bounds__(kGroup, sizeof(T) == 4 ? 2 : 1)
+__global__ void __maxnreg__(kGroupRegisters<T>)
     sort_groups(const __grid_constant__ Build<T> build, uint64_t* sorted) {
   __shared__ Grid<T> grid;
   __shared__ uint64_t words[2][kGroup];
@@ -148,7 +152,7 @@ __global__ void __launch_bounds__(kMergeThreads)
 
 // The last block to finish in a cloud fills its upper levels.
 template <typename T>
-__global__ void __launch_bounds__(kGroup, sizeof(T) == 4 ? 2 : 1)
+__global__ void __maxnreg__(kGroupRegisters<T>)
     fill_tree(const __grid_constant__ Build<T> build, const uint64_t* sorted) {
   const Sides::Place at = build.locate(blockIdx.x);
   const SpatialIndex<T>& index = build.index[at.side];
