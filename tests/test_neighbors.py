@@ -221,16 +221,14 @@ def test_large_batches(dtype, b, n):
 def test_gpu_kernels_in_brief(deterministic):
     """Reaches every kernel with little work, for compute-sanitizer."""
     query, points = spoiled(steps(1, 60_000, 3)), spoiled(steps(1, 1100, 3))
-    assert_devices_agree(
-        query[:, :25_000], points[:, :40], (1, 3, 4, 8, 9), [(0, 20, 9), (0, 30, 20)]
-    )
-    assert_devices_agree(query, points, (1,), [(0, 9, 33)])
+    assert_devices_agree(query, points, (1,), [(0, 1, 33)])
+    assert_devices_agree(query[:, :12_000], points[:, :34], (3, 4, 8, 9), [])
+    assert_devices_agree(query[:, :24_000], points[:, :34], (1,), [(0, 9, 9), (0, 9, 20)])
     for dtype in REALS:
-        few, many = query[:, :9].to(dtype), query[:, :33_000].to(dtype)
-        assert_devices_agree(few, many, (1, 5, 40, 2500), [(0, 6, 50), (0, 15, 5000)])
-        assert_devices_agree(few, many[:, :50], (5,), [(0, 30, 5)])
-        for dim in (4, 5):
-            assert_devices_agree(*(steps(1, n, dim).to(dtype) for n in (9, 5000)), (3, 40, 300), [])
+        few, many = query[:, :4].to(dtype), query[:, :9000].to(dtype)
+        assert_devices_agree(few, many, (1, 5, 40, 2300), [(0, 8, 50), (0, 9, 5000)])
+        for dim, ks in [(4, (3, 230)), (5, (40,))]:
+            assert_devices_agree(*(steps(1, n, dim).to(dtype) for n in (2, 700)), ks, [])
     for n, in_order in [(100, False), (5000, True)]:
         torch.use_deterministic_algorithms(in_order)
         results = []
@@ -414,3 +412,16 @@ def test_outputs_past_two_to_the_31():
     on_gpu = moved("cuda", query, points)
     assert_equal(ball_query(*on_gpu, 30, 1024)[:, -9:], ball_query(query[:, -9:], points, 30, 1024))
     assert_equal([x[:, -9:] for x in knn(*on_gpu, 1024)], knn(query[:, -9:], points, 1024))
+
+
+@pytest.mark.cuda
+@pytest.mark.huge
+def test_cloud_with_more_boxes_than_one_tree_holds():
+    points = torch.randint(0, 1024, (1, 2**25 + 2**21, 3), device="cuda").float()
+    balls = ball_query(points, points, 7, 64)[0, -4:].clone()
+    nearest = knn(points, points, 3)[1][0, -4:]
+    for query, ball, found in zip(points[0, -4:], balls, nearest, strict=True):
+        dist2 = (points[0] - query).square().sum(1)
+        inside = (dist2 < 49).nonzero()[:64, 0]
+        assert_equal(ball, torch.nn.functional.pad(inside, (0, 64 - len(inside)), value=-1))
+        assert_equal(found, dist2.sort(stable=True).indices[:3])

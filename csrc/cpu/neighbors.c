@@ -1,6 +1,7 @@
 // Variants: f32 f64
 #include "cpu/candidates.h"
 #include "cpu/knn_packets.h"
+#include "cpu/pages.h"
 #include "cpu/parallel.h"
 #include "cpu/spatial_index.h"
 
@@ -239,6 +240,10 @@ static pcops_status search_all(pcops_context* ctx, job work, int64_t k, cloud_or
   const pcops_cloud_pairs* pairs = work.pairs;
   PCOPS_TRY(PCOPS_VARIANT(pcops_index_clouds)(ctx, &pairs->points, pairs->batch, pairs->dim, points,
                                               &work.index));
+  const int64_t rows = pairs->batch * pairs->query.size;
+  pcops_prefer_huge_pages(work.knn ? work.knn->idx : work.ball->idx,
+                          rows * k * (int64_t)sizeof(int64_t));
+  if (work.knn) pcops_prefer_huge_pages(work.knn->dist2, rows * k * (int64_t)sizeof(real));
   if (work.knn && k <= PACKET_MAX_K && many_queries(pairs) &&
       SPARSE_QUERIES * pairs->query.size >= pairs->points.size) {
     PCOPS_VARIANT(pcops_search_packets)(ctx, work.knn, &work.index, work.queries);
@@ -246,7 +251,6 @@ static pcops_status search_all(pcops_context* ctx, job work, int64_t k, cloud_or
   }
   work.fault = ctx->fault;
   work.k = pcops_clamp(pairs->points.size, 1, k);
-  const int64_t rows = pairs->batch * pairs->query.size;
   PCOPS_SCRATCH(ctx, work.storage, pcops_min(ctx->threads, rows) * candidates_size(work.k));
   pcops_parallel(ctx, rows, many_queries(pairs) ? 8192 / (work.k + 16) : 4, search_range, &work);
   return PCOPS_OK;

@@ -3,8 +3,11 @@
 namespace pcops {
 namespace {
 
+// One query's search, by a warp.
 template <typename T>
 struct BallSearch {
+  static constexpr bool kChangesCourse = false;
+
   Site<T> query;
   WarpPool<int> best;
   Ball<T> ball;
@@ -16,7 +19,6 @@ struct BallSearch {
   __device__ Prospect<int> assess(Box<T> box) const {
     return ball.assess(dist2_between(query, box), box);
   }
-  __device__ bool turns() const { return false; }
   __device__ bool confirm(const Box<T>&) const { return true; }
   __device__ void visit(Site<T> p) {
     best.offer(holds(p) && p.index >= scanned ? p.index : PCOPS_NO_POINT);

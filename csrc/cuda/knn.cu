@@ -3,17 +3,18 @@
 namespace pcops {
 namespace {
 
+// One query's search, by a warp.
 template <typename T, typename Selector>
 struct NearestSearch {
+  static constexpr bool kChangesCourse = false;
+
   Site<T> query;
   Selector best;
-  float alpha;
 
   __device__ Neighbor<T> bound() const { return best.bound; }
   __device__ Prospect<Neighbor<T>> assess(Box<T> box) const {
-    return {{box.low.index, dist2_between(query, box)}, priority_from(query, box, alpha)};
+    return {{box.low.index, dist2_between(query, box)}, priority_from(query, box)};
   }
-  __device__ bool turns() const { return false; }
   __device__ bool confirm(const Box<T>&) const { return true; }
   __device__ void visit(Site<T> p) { best.offer({p.index, dist2_between(query, p)}); }
 
@@ -29,7 +30,7 @@ struct NearestSearch {
 
   static __device__ void answer(const pcops_knn_args& args, const SearchPlan<T>& plan, int64_t b,
                                 int64_t row, Site<T> query, Selector best) {
-    NearestSearch search = {query, best, plan.alpha};
+    NearestSearch search = {query, best};
     if (!plan.index.sites) {
       const Cloud<T> points(args.pairs.points, b, args.pairs.dim, plan.fault);
       if (!isnan(query.x)) search.visit_all(points);

@@ -94,16 +94,16 @@ struct NearestPacket : Packet<Neighbor<float>, K> {
   using Entry = Neighbor<float>;
   using Base = Packet<Entry, K>;
   using Base::query, Base::leaf, Base::best, Base::hull, Base::worst;
-  float alpha;
-  int flags;
+  static constexpr bool kChangesCourse = true;
+
   bool fresh = true;  // no leaf is taken yet, so every site is worth a try
-  Site<float> middle;
+  Site<float> leader;
 
   __device__ NearestPacket(const Args& args, Site<float> query, Leaf& leaf)
       : Base(query, leaf, static_cast<int>(args.k)) {}
 
   __device__ Prospect<Entry> assess(Box<float> box) const {
-    return {{box.low.index, dist2_between(hull, box)}, priority_from(middle, box, alpha)};
+    return {{box.low.index, dist2_between(hull, box)}, priority_from(leader, box)};
   }
 
   __device__ bool confirm(Box<float> box) const {
@@ -139,26 +139,20 @@ struct NearestPacket : Packet<Neighbor<float>, K> {
   __device__ void visit(Site<float> p) {
     take(p);
     worst = highest_in_warp(best.bound());
-    if (flags & 1) follow_worst();
+    follow_worst();
   }
 
   // The query that is worst off steers the walk. Otherwise one that lies apart from the rest could
   // be approached leaf by leaf, and take in every site on the way.
   __device__ void follow_worst() {
     const int lane = __ffs(__ballot_sync(kFullWarp, best.bound().dist2 == worst.dist2)) - 1;
-    middle = {from_lane(query.x, lane), from_lane(query.y, lane), from_lane(query.z, lane)};
+    leader = {from_lane(query.x, lane), from_lane(query.y, lane), from_lane(query.z, lane)};
   }
 
-  __device__ bool turns() const { return flags & 1; }
-
   __device__ void run(const SearchPlan<float>& plan, int64_t b, const Cloud<float>& points) {
-    alpha = plan.alpha;
-    flags = plan.flags;
     if (plan.index.sites) {
       hull = Box<float>::around(query).union_in_warp();
-      middle = {hull.low.x / 2 + hull.high.x / 2, hull.low.y / 2 + hull.high.y / 2,
-                hull.low.z / 2 + hull.high.z / 2};
-      if (flags & 2) follow_worst();
+      follow_worst();
       return walk(plan.index, b, *this);
     }
     Site<float> next = points[lane_index()];
@@ -181,6 +175,8 @@ struct BallPacket : Packet<int, K> {
   using Base = Packet<int, K>;
   using Base::query, Base::leaf, Base::best, Base::hull, Base::worst;
 
+  static constexpr bool kChangesCourse = false;
+
   Ball<float> ball;
   int k;
   unsigned scanned = 0;  // the lower indices are dealt with
@@ -193,7 +189,6 @@ struct BallPacket : Packet<int, K> {
     return ball.assess(dist2_between(hull, box), box);
   }
 
-  __device__ bool turns() const { return false; }
   __device__ bool confirm(Box<float> box) const {
     return __any_sync(kFullWarp, ball.assess(dist2_between(query, box), box).least < best.bound());
   }
@@ -213,6 +208,8 @@ struct BallPacket : Packet<int, K> {
 
   // Reads points in order, until the balls are full or the index would be faster.
   __device__ void run(const SearchPlan<float>& plan, int64_t b, const Cloud<float>& points) {
+    // The larger the cloud, the more it costs to mistake a dense ball for a sparse one.
+    const unsigned probe = min(points.length / 384, 256);
     Site<float> next = points[lane_index()];
 #pragma unroll 1
     do {
@@ -221,7 +218,7 @@ struct BallPacket : Packet<int, K> {
       next = points[scanned + 32 + lane_index()];
       visit(p);
       scanned += 32;
-    } while (!plan.index.sites || dense(points.length));
+    } while (!plan.index.sites || scanned < probe || dense(points.length));
     hull = Box<float>::around(query).union_in_warp();
     walk(plan.index, b, *this);
   }

@@ -1,5 +1,4 @@
-// What kNN and ball query share: the choice of a method, and the kernel that gives each query a
-// warp.
+// What kNN and ball query share: the choice of a method, and the kernel with a warp to a query.
 #pragma once
 
 #include <algorithm>
@@ -10,8 +9,6 @@
 
 namespace pcops {
 
-float fknob(const char* name, float otherwise);
-
 constexpr int kSearchWarps = 4, kSearchThreads = 32 * kSearchWarps;
 
 template <typename T>
@@ -20,8 +17,6 @@ struct SearchPlan {
   SpatialIndex<T> queries;  // with sites if the queries are to be taken along the curve
   int k;                    // no more than a cloud holds
   pcops_fault_flag fault;
-  float alpha;
-  int flags;
 
   __device__ Site<T> query_at(const pcops_cloud_pairs& pairs, int64_t b, unsigned place) const {
     return queries.sites ? queries.sites_of(b)[place]
@@ -39,14 +34,13 @@ struct Costs {
   // The fewest queries with which packets beat warps, on a small cloud read in order and through
   // the index; 0 where there is no such kernel.
   int64_t scanning_packets, walking_packets;
-  // In nanoseconds: what a point adds to a lone warp's scan, and a walk to a full GPU's time.
+  // In nanoseconds: what a point adds to a lone warp's scan, and what a query adds to the whole
+  // GPU's time by walking.
   double point, walk;
 };
 
 inline Method choose_method(const pcops_cloud_pairs& pairs, Costs costs) {
   const int64_t n = pairs.points.size, m = pairs.query.size, rows = pairs.batch * m;
-  const int mode = fknob("MODE", -1);
-  if (mode >= 0) return {costs.walking_packets && mode >= 2, n > 0 && mode % 2 == 1};
   if (costs.walking_packets > 0 && m >= 16) {
     // Sparse queries lie too far apart to share a walk.
     const bool walk = rows >= costs.walking_packets && 2 * m >= n;
@@ -55,11 +49,13 @@ inline Method choose_method(const pcops_cloud_pairs& pairs, Costs costs) {
     }
     if (walk) return {true, true};
   }
+  // A scan is bound by one warp's latency or the GPU's rate; a build pays for launches and points.
   const double scan = n * std::max(costs.point, 0.0016 * rows);
   const double build = 14'000 + 4'000 * std::log2(n / 1024.0 + 1) + 0.2 * pairs.batch * n;
   return {false, scan > build + costs.walk * rows};
 }
 
+// Builds the indexes that `method` needs, and with `sort_queries` that of the queries in any case.
 template <typename T>
 pcops_status plan_search(pcops_context* ctx, const pcops_cloud_pairs& pairs, int64_t k,
                          Method method, bool sort_queries, SearchPlan<T>* plan) {
@@ -68,8 +64,6 @@ pcops_status plan_search(pcops_context* ctx, const pcops_cloud_pairs& pairs, int
   *plan = {};
   plan->k = static_cast<int>(pcops_clamp(pairs.points.size, 1, k));
   plan->fault = ctx->fault;
-  plan->alpha = fknob("ALPHA", 0.0001F);
-  plan->flags = fknob("FLAGS", 0);
   if (!method.indexed) return PCOPS_OK;
   sort_queries = sort_queries || method.packets || pcops_is_self_search(&pairs) ||
                  pcops_min(pairs.points.size, pairs.query.size) > kCached;
@@ -104,7 +98,8 @@ pcops_status launch_by_warp(pcops_context* ctx, const Args& args, const SearchPl
 // How soon a search around `p` should enter a box. The far corner's small share sends it to the
 // tighter of two boxes that are about as near.
 template <typename T>
-__device__ unsigned priority_from(Site<T> p, Box<T> box, float kFarShare) {
+__device__ unsigned priority_from(Site<T> p, Box<T> box) {
+  constexpr T kFarShare = 1e-4;
   const T far =
       squared_norm(fmin(box.low.x - p.x, p.x - box.high.x), fmin(box.low.y - p.y, p.y - box.high.y),
                    fmin(box.low.z - p.z, p.z - box.high.z));
@@ -131,7 +126,7 @@ struct Ball {
   }
 };
 
-// The float32 kernels that give each query a thread, for a `plan.k` up to these.
+// The float32 kernels that give each query a thread, for k up to these.
 constexpr int kPacketNeighbors = 16, kPacketBallSlots = 64;
 pcops_status launch_by_packet(pcops_context* ctx, const pcops_knn_args& args,
                               const SearchPlan<float>& plan);

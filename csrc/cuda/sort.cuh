@@ -1,4 +1,4 @@
-// The device-wide sort and scan. Both take their scratch from the context.
+// The device-wide radix sort, compiled once. It takes its scratch from the context.
 #pragma once
 
 #include "cuda/runtime.cuh"
@@ -10,11 +10,5 @@ namespace pcops {
 pcops_status sort_pairs(pcops_context* ctx, const uint32_t* keys, const int32_t* values,
                         uint32_t* sorted_keys, int32_t* sorted_values, int64_t count, int begin_bit,
                         int end_bit);
-pcops_status sort_pairs(pcops_context* ctx, const uint64_t* keys, const int32_t* values,
-                        uint64_t* sorted_keys, int32_t* sorted_values, int64_t count, int begin_bit,
-                        int end_bit);
-
-// sums[i] = terms[0] + ... + terms[i - 1] for i below `count`, itself below 2^31. May be in place.
-pcops_status exclusive_scan(pcops_context* ctx, const int32_t* terms, int32_t* sums, int64_t count);
 
 }  // namespace pcops

@@ -1,20 +1,13 @@
 // Builds indexes by a merge sort of words that hold a point's key above its index. Words are
 // distinct, so each finds its merged place by itself, with a binary search in every other run. That
-// is more work than a radix sort, but in a third of the launches, which decide the time of most
-// calls.
+// is more work than a radix sort, but in half the launches, which decide the time of most calls.
 #include "cuda/spatial_index.cuh"
 
-#include <cstdlib>
+#include <utility>
+
 #include "cuda/curve.cuh"
-#include "cuda/search.cuh"
 
 namespace pcops {
-
-float fknob(const char* name, float otherwise) {
-  const char* text = getenv(name);
-  return text ? atof(text) : otherwise;
-}
-
 namespace {
 
 constexpr int kGroup = 32 * 32;  // the sites under one box of level 1
@@ -177,8 +170,7 @@ Side plan_side(const pcops_clouds& clouds) {
   const unsigned groups = blocks_for(clouds.size, kGroup);
   const int index_bits = 64 - __builtin_clzll(int64_t{groups} * kGroup - 1);
   // A side of n cells parts even the points of a line.
-  return {clouds, groups, min(index_bits + (int)fknob("BITS", 0), (64 - index_bits) / 3),
-          index_bits};
+  return {clouds, groups, min(index_bits, (64 - index_bits) / 3), index_bits};
 }
 
 template <typename T>

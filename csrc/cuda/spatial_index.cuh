@@ -37,6 +37,7 @@ struct Prospect {
 //   assess(box)    the Prospect of a box, each lane having its own
 //   confirm(box)   whether to enter a box, the same in all lanes, whose turn has come
 //   visit(site)    takes a leaf, one site to a lane
+// `Search::kChangesCourse` says whether a visit can change the priorities.
 template <typename T, typename Search>
 class Walk {
  public:
@@ -50,18 +51,25 @@ class Walk {
   }
 
  private:
+  template <typename Entry>
+  static __device__ unsigned turn_of(Prospect<Entry> prospect) {
+    return (prospect.priority & ~31U) | lane_index();
+  }
+
   // Visits the children of box `parent`, one to a lane, for as long as one could beat the bound.
+  // A level that is not built is passed through.
   template <int kLevel>
   __device__ void descend(unsigned parent) {
     constexpr unsigned kDone = ~0U;
     const unsigned child = parent * 32 + lane_index();
     const bool built = kLevel == 0 || kLevel <= index_.top;
+    const Box<T>* boxes = boxes_ + index_.start[kLevel];
     decltype(search_.bound()) least{};
     unsigned turn = kDone;
     if (built && child < index_.count[kLevel]) {
-      const auto prospect = search_.assess(boxes_[index_.start[kLevel] + child]);
+      const auto prospect = search_.assess(boxes[child]);
       least = prospect.least;
-      turn = (prospect.priority & ~31U) | lane_index();
+      turn = turn_of(prospect);
     }
     do {
       unsigned chosen = 0;
@@ -70,16 +78,15 @@ class Walk {
         if (next == kDone) return;
         if (turn == next) turn = kDone;
         chosen = parent * 32 + next % 32;
-        if (!search_.confirm(boxes_[index_.start[kLevel] + chosen])) continue;
+        if (!search_.confirm(boxes[chosen])) continue;
       }
       if constexpr (kLevel > 0) {
         descend<kLevel - 1>(chosen);
       } else {
         search_.visit(sites_[chosen * 32 + lane_index()]);
       }
-      if (built && search_.turns() && turn != kDone) {
-        turn =
-            (search_.assess(boxes_[index_.start[kLevel] + child]).priority & ~31U) | lane_index();
+      if constexpr (Search::kChangesCourse) {
+        if (turn != kDone) turn = turn_of(search_.assess(boxes[child]));
       }
     } while (built);
   }
