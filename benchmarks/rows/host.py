@@ -38,6 +38,7 @@ def _repeated(device: torch.device, grad: bool, name: str) -> Contest:
 
 def rows(device: torch.device) -> Iterator[Row]:
     for grad, target in ((False, 12), (True, 25)):
-        for name in _calls(device, grad):
+        for name in _calls(torch.device("cpu"), grad):
             title = f"host µs: {name}" + (", with gradients" if grad else "")
-            yield Row(title, partial(_repeated, device, grad, name), target, graph=False)
+            goal = None if name.startswith("torch.") else target
+            yield Row(title, partial(_repeated, device, grad, name), goal, graph=False)
