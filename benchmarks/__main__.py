@@ -61,8 +61,8 @@ def main() -> None:
         args.out.mkdir(parents=True, exist_ok=True)
         stem = args.out / args.device
         stem.with_suffix(".md").write_text("\n".join(lines) + "\n", encoding="utf-8")
-        record = {"setup": lines[0].strip(), "build": build}
-        record["results"] = [dataclasses.asdict(result) for result in results]
+        figures = [dataclasses.asdict(result) for result in results]
+        record = {"setup": lines[0].strip(), "build": build, "results": figures}
         stem.with_suffix(".json").write_text(json.dumps(record, indent=1), encoding="utf-8")
         report.save_chart(results, machine, stem.with_suffix(".png"))
 

@@ -41,7 +41,8 @@ def _main(argv: list[str]) -> None:
     if argv[:1] == ["run"]:  # the rest belongs to the script, whatever it looks like
         from torch_pcops.compat._run import main
 
-        return main(argv[1:])
+        main(argv[1:])
+        return
     parser = argparse.ArgumentParser(prog="python -m torch_pcops", description=torch_pcops.__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("info", help="print versions, and whether the GPU is usable")
@@ -51,7 +52,8 @@ def _main(argv: list[str]) -> None:
     demo.add_argument("--out", type=Path, default=Path("demo.png"), help="the picture to save")
     args = parser.parse_args(argv)
     if args.command == "info":
-        return _print_info()
+        _print_info()
+        return
 
     gpu = _gpu_status()
     if args.device == "cuda" and not gpu.startswith("usable"):

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-if torch.__version__ < (2, 10):
+if torch.__version__ < "2.10.0.dev0":
     raise ImportError(
         f"torch_pcops needs PyTorch 2.10 or newer, found {torch.__version__}: "
         "run `pip install --upgrade torch`"

@@ -1,3 +1,7 @@
+"""Layers for point clouds and sparse voxels."""
+
+from torch_pcops.nn._points import FeaturePropagation as FeaturePropagation
+from torch_pcops.nn._points import SetAbstraction as SetAbstraction
 from torch_pcops.nn._sparse_activation import SparseLeakyReLU as SparseLeakyReLU
 from torch_pcops.nn._sparse_activation import SparsePointwise as SparsePointwise
 from torch_pcops.nn._sparse_activation import SparseReLU as SparseReLU
@@ -9,5 +13,3 @@ from torch_pcops.nn._sparse_pool import SparseGlobalAvgPool as SparseGlobalAvgPo
 from torch_pcops.nn._sparse_pool import SparseGlobalMaxPool as SparseGlobalMaxPool
 from torch_pcops.nn._sparse_pool import SparseMaxPool3d as SparseMaxPool3d
 from torch_pcops.nn._sparse_residual import SparseResidual as SparseResidual
-from torch_pcops.nn._points import FeaturePropagation as FeaturePropagation
-from torch_pcops.nn._points import SetAbstraction as SetAbstraction
