@@ -62,6 +62,8 @@ def _contest(device: torch.device, make: Points, num_samples: int) -> Contest:
     else:
         if original := installed("pointnet2_ops._ext"):
             peers["pointnet2_ops"] = partial(original.furthest_point_sampling, points, num_samples)
+        if n * num_samples > 1e9:  # the others would take seconds a call
+            return contest
         if quick := installed("torch_quickfps"):
             peers["torch_quickfps"] = partial(quick.sample_idx, points, num_samples, start_idx=0)
         if triton := installed("torch_fps"):
