@@ -30,7 +30,7 @@ static void narrow_row(scalar* out, const real* sums, int64_t n) {
 static void scatter_by_rows(void* state, int64_t begin, int64_t end, int worker) {
   const plan* p = state;
   const pcops_gather_args* a = p->a;
-  const int64_t n = a->points, entries = a->columns * a->neighbors;
+  const int64_t n = a->points;
   for (int64_t number = begin; number < end; number++) {
     const task t = task_at(p, number);
     const int64_t start = t.row * a->columns;
@@ -41,6 +41,7 @@ static void scatter_by_rows(void* state, int64_t begin, int64_t end, int worker)
       continue;
     }
     real* sums = p->sums + worker * n;
+    const int64_t entries = a->columns * a->neighbors;
     if (entries >= n / 8) {
       widen_row(sums, out, n);
       add_terms(sums, &t, a->grad, start, a->neighbors);
