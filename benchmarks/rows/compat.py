@@ -93,7 +93,8 @@ def _knn(module: str, device: torch.device) -> _Pair:
 
 
 def _chamfer(name: str, backward: bool, device: torch.device) -> _Pair:
-    a, _, b = _cloud(device, name)
+    a, _, samples = _cloud(device, name)
+    b = a + 0.05 if name == "room" else samples
     if not backward:
         return partial(chamfer.forward, a, b), partial(ops.chamfer_distance, a, b)
     dist1, dist2, idx1, idx2 = chamfer.forward(a, b)
@@ -255,7 +256,7 @@ def _pairs() -> Iterator[tuple[str, Callable[[torch.device], _Pair]]]:
             yield f"three_nn {name}{form}", partial(_three_nn, name, buffer)
     for module in ("mmcv_ops", "knn_cuda", "knn_ext"):
         yield f"kNN small, {module}", partial(_knn, module)
-    for name in ("small", "lidar"):
+    for name in _CLOUDS:
         yield f"chamfer {name}", partial(_chamfer, name, False)
         yield f"chamfer {name} backward", partial(_chamfer, name, True)
     for kind in ("gather", "group", "interpolate"):

@@ -7,6 +7,7 @@ PCOPS_DISPATCHER(legacy_rank, legacy_sampling)
 PCOPS_DISPATCHER(legacy_unrank, legacy_sampling)
 PCOPS_DISPATCHER(legacy_pad, legacy_balls)
 PCOPS_DISPATCHER(legacy_finish, legacy_neighbors)
+PCOPS_DISPATCHER(legacy_match, legacy_matches)
 PCOPS_DISPATCHER(legacy_weigh, pcops_legacy_weigh_args)
 PCOPS_DISPATCHER(legacy_regrid, pcops_legacy_regrid_args)
 PCOPS_DISPATCHER(legacy_hash, pcops_legacy_hash_args)
@@ -93,6 +94,25 @@ pcops_status pcops_legacy_knn(pcops_context* ctx, const pcops_legacy_knn_args* a
   const pcops_knn_args native = {args->pairs, args->k, work.dist2, work.idx};
   PCOPS_TRY(pcops_knn(ctx, &native));
   return slots == 0 ? PCOPS_OK : run_legacy_finish(ctx, &work, args->pairs.dtype);
+}
+
+pcops_status pcops_legacy_chamfer(pcops_context* ctx, const pcops_legacy_chamfer_args* args) {
+  const pcops_cloud_pairs* pairs = &args->pairs;
+  const pcops_cloud_pairs swapped = {pairs->batch, 3, pairs->dtype, pairs->points, pairs->query};
+  int64_t first = 0, second = 0;
+  PCOPS_TRY(count_slots(ctx, pairs, 1, &first));
+  PCOPS_TRY(count_slots(ctx, &swapped, 1, &second));
+  PCOPS_REQUIRE(ctx, pairs->dim == 3, "points must have 3 coordinates");
+  if (first + second == 0) return PCOPS_OK;
+  // pcops_chamfer shares the work of both searches. Its means go unread.
+  int64_t* found = NULL;
+  PCOPS_SCRATCH(ctx, found, first + second + elements(pairs->batch, 3, 1));
+  int64_t* unread = found + first + second;
+  const pcops_chamfer_args native = {*pairs, unread, {found, found + first}, unread + pairs->batch};
+  PCOPS_TRY(pcops_chamfer(ctx, &native));
+  const legacy_matches work = {{{*pairs, found, args->dist2[0], args->idx[0]},
+                                {swapped, found + first, args->dist2[1], args->idx[1]}}};
+  return run_legacy_match(ctx, &work, pairs->dtype);
 }
 
 pcops_status pcops_legacy_weigh(pcops_context* ctx, const pcops_legacy_weigh_args* args) {

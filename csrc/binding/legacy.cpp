@@ -1,7 +1,5 @@
 #include "pcops/legacy.h"
 
-#include <limits>
-
 #include "binding/call.h"
 #include "pcops/voxels.h"
 
@@ -52,19 +50,13 @@ void legacy_knn(const Tensor& query, const Tensor& points, double missing, bool 
 void legacy_chamfer(const Tensor& xyz1, const Tensor& xyz2, const Tensor& dist1,
                     const Tensor& dist2, const Tensor& idx1, const Tensor& idx2) {
   Call call("chamfer");
-  const auto side = [&](const pcops_cloud_pairs& pairs, const Tensor& dist, const Tensor& idx) {
-    const Shape shape = {pairs.batch, pairs.query.size};
-    const double missing = pairs.points.size == 0 ? 0 : std::numeric_limits<double>::infinity();
-    void* distances = call.out("dist", dist, pairs.dtype, shape).data;
-    void* indices = call.out("idx", idx, PCOPS_I32, shape).data;
-    return pcops_legacy_knn_args{pairs, 1, missing, false, false, distances, PCOPS_I32, indices};
-  };
-  pcops_cloud_pairs pairs = clouds(call, "xyz1", xyz1, "xyz2", xyz2);
-  const pcops_legacy_knn_args there = side(pairs, dist1, idx1);
-  std::swap(pairs.query, pairs.points);
-  const pcops_legacy_knn_args back = side(pairs, dist2, idx2);
-  call.run(pcops_legacy_knn, there);
-  call.run(pcops_legacy_knn, back);
+  const pcops_cloud_pairs pairs = clouds(call, "xyz1", xyz1, "xyz2", xyz2);
+  const Shape first = {pairs.batch, pairs.query.size}, second = {pairs.batch, pairs.points.size};
+  call.run(pcops_legacy_chamfer, {pairs,
+                                  {call.out("dist1", dist1, pairs.dtype, first).data,
+                                   call.out("dist2", dist2, pairs.dtype, second).data},
+                                  {call.out("idx1", idx1, PCOPS_I32, first).as<int32_t>(),
+                                   call.out("idx2", idx2, PCOPS_I32, second).as<int32_t>()}});
 }
 
 void legacy_hash(const Tensor& coords, const MaybeTensor& offsets, const Tensor& hashes) {

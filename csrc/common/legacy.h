@@ -28,6 +28,18 @@ typedef struct {
   int64_t* idx;
 } legacy_neighbors;
 
+// One side of a chamfer call.
+typedef struct {
+  pcops_cloud_pairs pairs;
+  const int64_t* found;
+  void* dist2;
+  int32_t* idx;
+} legacy_side;
+
+typedef struct {
+  legacy_side sides[2];
+} legacy_matches;
+
 // The old reduction has 2^bits threads. Each holds `each` points, and the first `extra` one more.
 typedef struct {
   int bits;
@@ -90,6 +102,25 @@ PCOPS_INLINE void legacy_neighbor_at(const legacy_neighbors* a, int64_t from, in
   } else {
     const float dist2 = ((const float*)a->dist2)[from];
     ((float*)call->dist)[to] = index < 0 ? (float)call->missing : call->root ? sqrtf(dist2) : dist2;
+  }
+}
+
+// A batch holds fewer than 2^31 points.
+PCOPS_INLINE void legacy_match_at(const legacy_side* a, uint32_t i) {
+  const pcops_cloud_pairs* pairs = &a->pairs;
+  const int64_t index = a->found[i], cloud = i / (uint32_t)pairs->query.size;
+  const int64_t from = (int64_t)i * 3, to = (cloud * pairs->points.size + index) * 3;
+  const float none = pairs->points.size == 0 ? 0 : INFINITY;
+  a->idx[i] = (int32_t)pcops_max(index, 0);
+  if (pairs->dtype == PCOPS_F64) {
+    const double *p = (const double*)pairs->query.data + from,
+                 *q = (const double*)pairs->points.data;
+    ((double*)a->dist2)[i] =
+        index < 0 ? none : pcops_dist2_f64(p[0] - q[to], p[1] - q[to + 1], p[2] - q[to + 2]);
+  } else {
+    const float *p = (const float*)pairs->query.data + from, *q = (const float*)pairs->points.data;
+    ((float*)a->dist2)[i] =
+        index < 0 ? none : pcops_dist2_f32(p[0] - q[to], p[1] - q[to + 1], p[2] - q[to + 2]);
   }
 }
 

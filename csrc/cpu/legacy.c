@@ -48,6 +48,20 @@ pcops_status PCOPS_VARIANT(pcops_legacy_finish)(pcops_context* ctx, const legacy
   return PCOPS_OK;
 }
 
+static void match_points(void* state, int64_t begin, int64_t end, int worker) {
+  (void)worker;
+  const legacy_side a = *(const legacy_side*)state;
+  for (int64_t i = begin; i < end; i++) legacy_match_at(&a, (uint32_t)i);
+}
+
+pcops_status PCOPS_VARIANT(pcops_legacy_match)(pcops_context* ctx, const legacy_matches* a) {
+  for (const legacy_side* side = a->sides; side < a->sides + 2; side++) {
+    pcops_parallel(ctx, side->pairs.batch * side->pairs.query.size, CHUNK, match_points,
+                   (void*)side);
+  }
+  return PCOPS_OK;
+}
+
 static void hash_voxels(void* state, int64_t begin, int64_t end, int worker) {
   (void)worker;
   const pcops_legacy_hash_args a = *(const pcops_legacy_hash_args*)state;

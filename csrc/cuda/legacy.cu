@@ -107,6 +107,14 @@ __global__ void transpose_neighbors(const legacy_neighbors a, const int64_t shar
   }
 }
 
+// A row of blocks for each side.
+__global__ void match_points(const legacy_matches a) {
+  const legacy_side side = blockIdx.y == 0 ? a.sides[0] : a.sides[1];
+  const int64_t i = thread_index();
+  if (i < side.pairs.batch * side.pairs.query.size)
+    legacy_match_at(&side, static_cast<uint32_t>(i));
+}
+
 __global__ void hash_voxels(const pcops_legacy_hash_args a) {
   for (int64_t i = thread_index(); i < a.n; i += thread_count()) {
     for (int64_t offset = 0; offset < a.k; offset++) {
@@ -189,6 +197,12 @@ extern "C" pcops_status pcops_legacy_finish_cuda(pcops_context* ctx, const legac
   const int64_t share = pcops_round_up(pcops_ceil_div(k, 256), 4);
   const dim3 grid(blocks_for(rows, kThreads), blocks_for(k, share));
   return launch(ctx, transpose_neighbors, {grid, kThreads}, *a, share);
+}
+
+extern "C" pcops_status pcops_legacy_match_cuda(pcops_context* ctx, const legacy_matches* a) {
+  const pcops_cloud_pairs& pairs = a->sides[0].pairs;
+  const int64_t most = pairs.batch * pcops_max(pairs.query.size, pairs.points.size);
+  return launch(ctx, match_points, {dim3(blocks_for(most, kThreads), 2), kThreads}, *a);
 }
 
 extern "C" pcops_status pcops_legacy_hash_cuda(pcops_context* ctx,

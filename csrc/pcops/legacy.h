@@ -47,6 +47,17 @@ typedef struct {
 
 PCOPS_API pcops_status pcops_legacy_knn(pcops_context* ctx, const pcops_legacy_knn_args* args);
 
+// Each point's nearest in the other cloud. Side 0 is `query` and side 1 is `points`; `dim` is 3. A
+// point that finds none gets index 0, and the distance inf, or 0 if the other cloud is empty.
+typedef struct {
+  pcops_cloud_pairs pairs;
+  void* dist2[2];   // (batch, size)
+  int32_t* idx[2];  // (batch, size)
+} pcops_legacy_chamfer_args;
+
+PCOPS_API pcops_status pcops_legacy_chamfer(pcops_context* ctx,
+                                            const pcops_legacy_chamfer_args* args);
+
 // torchsparse's hash of each voxel moved by each offset: 64-bit FNV-1a over the four columns as
 // 32-bit words, with the top 4 bits folded onto the low 60.
 typedef struct {

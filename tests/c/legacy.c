@@ -28,6 +28,11 @@ static void check_searches(pcops_context* ctx) {
     CHECK(pcops_legacy_ball_query(ctx, &balls) == PCOPS_OK);
     for (int i = 0; i < 4; i++) CHECK(idx[i] == (i < 2 ? 1 : 7 * keep));
   }
+  float dist2[4];
+  int32_t nearest[4];
+  const pcops_legacy_chamfer_args chamfer = {pairs, {dist2, dist2 + 2}, {nearest, nearest + 2}};
+  CHECK(pcops_legacy_chamfer(ctx, &chamfer) == PCOPS_OK);
+  for (int i = 0; i < 4; i++) CHECK(dist2[i] == (i % 3 ? 16 : 4) && nearest[i] == 1 - i % 2);
   const float distances[] = {2, 5, INFINITY, 4, 7, INFINITY};
   const int32_t indices[] = {1, 0, 0, 0, 1, 0};
   for (int transposed = 0; transposed < 2; transposed++) {

@@ -5,6 +5,7 @@ import torch
 
 from tests.compat import references
 from tests.support import assert_equal, assert_rounded, golden, golden_cases
+from torch_pcops import nearest_neighbor
 from torch_pcops.compat import (
     ball_query_ext,
     chamfer,
@@ -232,6 +233,16 @@ def test_chamfer(device):
     actual = found[:2] + chamfer.backward(a, b, *found[2:], *grads)
     for ours, exact in zip(actual, expected, strict=True):
         assert_rounded(ours, exact, 16)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("m", [0, 4000])
+def test_chamfer_is_both_native_searches(device, m, dtype):
+    a, b = (torch.randn(2, n, 3, device=device, dtype=dtype) for n in (3001, m))
+    a[1, 7, 0] = math.nan
+    (dist1, idx1), (dist2, idx2) = nearest_neighbor(a, b), nearest_neighbor(b, a)
+    expected = [dist1 if m else dist1.zero_(), dist2, *(x.clamp(min=0).int() for x in (idx1, idx2))]
+    assert_equal(chamfer.forward(a, b), expected)
 
 
 def test_interpolation_weights_get_a_zero_gradient(device):
