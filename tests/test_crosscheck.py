@@ -12,9 +12,11 @@ def test_recorded(backend, case):
     assert_equal(crosscheck(g["in0"], g["in1"]), g["out"].bool())
 
 
-def test_long_rows_of_mixed_index_types(backend):
+@pytest.mark.parametrize("there", [torch.int32, torch.int64], ids=str)
+@pytest.mark.parametrize("back", [torch.int32, torch.int64], ids=str)
+def test_long_rows_of_mixed_index_types(backend, there, back):
     forward, backward = inputs(50_001).values()
-    mutual = crosscheck(forward.int().to(backend), backward.to(backend))
+    mutual = crosscheck(forward.to(backend, there), backward.to(backend, back))
     assert_equal(mutual, reference(forward, backward))
 
 

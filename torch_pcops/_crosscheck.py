@@ -14,9 +14,11 @@ _fill_mutual = raw("crosscheck")
 
 @operator("crosscheck(Tensor forward, Tensor backward) -> Tensor")
 def _crosscheck(forward: Tensor, backward: Tensor) -> Tensor:
-    batch = () if isinstance(forward, Tensor) and forward.dim() == 1 else ("B",)
-    forward = dense("forward", forward, *batch, "N")
-    backward = dense("backward", backward, *batch, "M")
+    if isinstance(forward, Tensor) and forward.ndim == 1:
+        forward, backward = dense("forward", forward, "N"), dense("backward", backward, "M")
+    else:
+        forward = dense("forward", forward, "B", "N")
+        backward = dense("backward", backward, "B", "M")
     mutual = torch.empty_like(forward, dtype=torch.bool)
     _fill_mutual(forward, backward, mutual)
     return mutual

@@ -1,5 +1,5 @@
 // Variants: any
-#include "common/crosscheck.h"
+#include "pcops/crosscheck.h"
 
 #include "cpu/parallel.h"
 #include "cpu/simd.h"
@@ -18,7 +18,9 @@ static void check_chunk(void* state, int64_t begin, int64_t end, int worker) {
   for (int64_t b = begin / a->n; b * a->n < end; b++) {
     const int64_t row = b * a->n, stop = pcops_min(end - row, a->n);
     for (int64_t i = pcops_max(begin - row, 0); i < stop; i++) {
-      a->out[row + i] = crosscheck_at(a, b, i, local.fault);
+      const int64_t index = pcops_max(pcops_index_at(a->forward, row + i), -1);
+      const int64_t j = pcops_checked_index(index, a->m, local.fault);
+      a->out[row + i] = j >= 0 && pcops_index_at(a->backward, b * a->m + j) == i;
     }
   }
 }
