@@ -19,6 +19,8 @@ class Result:
     graph: float | None = None
     memory: float | None = None
     peers: dict[str, float] = field(default_factory=dict)
+    # The GPU's share of those peers that are quick enough for the host to matter.
+    peer_gpu: dict[str, float] = field(default_factory=dict)
     peer_memory: dict[str, float] = field(default_factory=dict)
     # Peers that failed or gave another answer, and so were not timed.
     excluded: dict[str, str] = field(default_factory=dict)
@@ -46,9 +48,11 @@ def measure(
         result.peers[name] = timing.milliseconds(call, device, budget)
         if cuda:
             result.peer_memory[name] = timing.peak_mebibytes(call)
+            if result.peers[name] < 1:
+                result.peer_gpu[name] = timing.queued_milliseconds(call, device)
     if cuda:
         result.target = row.target
-        result.memory = timing.peak_mebibytes(contest.ours)
+        result.memory = round(timing.peak_mebibytes(contest.ours), 1)
         if row.graph:
             repeats = 8 if result.ours < 1 else 1
             result.graph = timing.graph_milliseconds(contest.ours, device, budget, repeats)

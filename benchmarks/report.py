@@ -5,7 +5,7 @@ from pathlib import Path
 from benchmarks.measure import Result
 
 HEADER = (
-    "| Case | Ours | In a graph | Target | Floor | Peak MiB | Speed-up | Peers |\n"
+    "| Case | Ours | In a graph | Target | Floor | Peak MiB | Speed-up | Peers (GPU alone) |\n"
     "|---|--:|--:|--:|--:|--:|--:|---|"
 )
 
@@ -19,7 +19,8 @@ def _speed_up(result: Result) -> float:
 
 
 def table_row(result: Result) -> str:
-    peers = [f"{name} {_number(result.peers[name])}" for name in result.peers]
+    shares = {name: f" ({_number(time)})" for name, time in result.peer_gpu.items()}
+    peers = [f"{name} {_number(time)}{shares.get(name, '')}" for name, time in result.peers.items()]
     peers += [f"{name} not timed ({why})" for name, why in result.excluded.items()]
     figures = (result.ours, result.graph, result.target, result.floor, result.memory)
     speed_up = f"{_number(_speed_up(result))}×" if result.peers else ""

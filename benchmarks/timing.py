@@ -8,7 +8,7 @@ import torch
 from benchmarks.rows import Call
 
 
-def _once(call: Call, device: torch.device) -> float:
+def _once(call: Call, device: torch.device, head_start: int = 0) -> float:
     if device.type == "cpu":
         begin = time.perf_counter()
         call()
@@ -16,6 +16,8 @@ def _once(call: Call, device: torch.device) -> float:
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     stream = torch.cuda.current_stream()
     stream.synchronize()
+    if head_start:
+        torch.cuda._sleep(head_start)
     start.record(stream)
     call()
     end.record(stream)
@@ -30,6 +32,11 @@ def milliseconds(call: Call, device: torch.device, budget: float) -> float:
     while len(times) < 200 and time.perf_counter() < deadline + budget * 4 * (len(times) < 5):
         times.append(_once(call, device))
     return statistics.median(times)
+
+
+def queued_milliseconds(call: Call, device: torch.device) -> float:
+    """The GPU's share of a short call that may not be capturable: the host gets 2 ms to queue it."""
+    return statistics.median(_once(call, device, head_start=4_000_000) for _ in range(9))
 
 
 def graph_milliseconds(call: Call, device: torch.device, budget: float, repeats: int) -> float:
