@@ -16,7 +16,10 @@ struct Rows {
 
   // Both take a row as plans and pair lists store it, from 1.
   __device__ bool has(unsigned row) const { return row - 1 < count; }
-  __device__ const char* at(unsigned row) const { return data + uint64_t{row - 1} * pitch; }
+  // The first row stands in for a missing one, so that even a copy of no bytes has a real source.
+  __device__ const char* at(unsigned row) const {
+    return data + uint64_t{has(row) ? row - 1 : 0} * pitch;
+  }
 };
 
 // `rows` from byte `first` of each row on; no row at all if that is past their end.

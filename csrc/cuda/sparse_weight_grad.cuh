@@ -36,7 +36,7 @@ struct Share {
 
   // Starts copying a pair to shared memory; one past the end becomes (0, 0), which is no row.
   __device__ void fetch(int2* to, int64_t pair) const {
-    copy_or_zero<8>(shared_address(to), pairs + pair, pair < count);
+    copy_or_zero<8>(shared_address(to), pairs + (pair < count ? pair : 0), pair < count);
   }
   __device__ unsigned input(int2 pair) const { return swapped ? pair.y : pair.x; }
   __device__ unsigned output(int2 pair) const { return swapped ? pair.x : pair.y; }
