@@ -59,7 +59,7 @@ struct Queue {
     uint64_t full, empty;
   } slots[kSlots];
 
-  // Counts the writers' arrivals, and the reading warps.
+  // Takes how many arrivals fill a slot, and how many empty it.
   __device__ void init(int writers, int readers) {
     for (Slot& slot : slots) {
       Barrier{shared_address(&slot.full)}.init(writers);
@@ -68,7 +68,7 @@ struct Queue {
   }
 };
 
-// One warp's place in a queue.
+// One thread's place in a queue.
 template <int kSlots>
 struct Cursor {
   using Slot = typename Queue<kSlots>::Slot;
@@ -96,10 +96,9 @@ struct Cursor {
   __device__ void advance() {
     if (++slot == kSlots) slot = 0, parity ^= 1;
   }
-  // For the whole of a reading warp.
+  // Every reader arrives itself: racecheck cannot follow one lane that arrives for its warp.
   __device__ void release() {
-    __syncwarp();
-    if (threadIdx.x % 32 == 0) empty().arrive();
+    empty().arrive();
     advance();
   }
 };

@@ -219,8 +219,8 @@ __global__ void __launch_bounds__(Sizes<Sums>::kThreads, Sums::kBlocks)
     __shared__ Stages<Sums> stages;
     const unsigned memory = aligned_shared_memory<Sums::kAlignment>();
     if (threadIdx.x == 0) {
-      offsets.queue.init(32 + 1, kGatherWarps);
-      stages.init(32 * kGatherWarps + 1, kMultiplierWarps);
+      offsets.queue.init(32 + 1, 32 * kGatherWarps);
+      stages.init(32 * kGatherWarps + 1, 32 * kMultiplierWarps);
       if constexpr (Sums::kHopper) fence_async_proxy();
     }
     __syncthreads();
