@@ -134,6 +134,8 @@ def test_global_pooling(device, layer, reduce):
         layer(x, 2)
     with pytest.raises(ValueError, match="must not be negative"):
         layer(SparseTensor(x.feats, -x.coords))
+    with raises_fault(IndexError, "out of range"):
+        layer(SparseTensor(x.feats, x.coords - 1), 4)
 
 
 def conv(*args, **kwargs):

@@ -72,6 +72,8 @@ class _GlobalPool(Module):
             if low < 0:
                 raise ValueError(f"the batch indices of x must not be negative, got {low}")
             batch_size = high + 1
+        else:
+            batch = batch.masked_fill(batch == -1, -2)  # a fault, where -1 would mean "none"
         clouds = integer("batch_size", batch_size)
         return scatter_rows(x._checked(x.feats), batch[None], clouds, None, self._reduce)
 
