@@ -14,7 +14,7 @@ export TORCH_CUDA_ARCH_LIST ?= $(GPU)
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --upgrade '$(TORCH)' 'setuptools>=77' pybind11 ninja build
-	$(BIN)/pip install --verbose --no-build-isolation --editable '.[test,bench,lint]'
+	$(BIN)/pip install --verbose --no-build-isolation --editable '.[test,lint]'
 	touch $@
 
 build: .venv/ready
@@ -27,6 +27,7 @@ test: build
 	$(BIN)/python -m pytest $(ARGS)
 
 bench: build
+	$(BIN)/pip install --quiet scipy fpsample pykdtree
 	$(BIN)/python -m benchmarks --out benchmark-results $(ARGS)
 
 lint: build
