@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import importlib
 import os
+import pkgutil
 import subprocess
 import sys
 from pathlib import Path
@@ -71,6 +73,12 @@ def raises_fault(error, match):
     # Kernels that were still running when the first report was raised may have made another.
     with contextlib.suppress(error):
         torch_pcops.check_errors()
+
+
+def all_modules():
+    """Every Python module of the package, imported."""
+    found = pkgutil.walk_packages(torch_pcops.__path__, "torch_pcops.")
+    return [importlib.import_module(m.name) for m in found if ".libpcops" not in m.name]
 
 
 def run_python(*args, **environment):

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 import torch_pcops
+from tests.support import all_modules
 from torch_pcops import models, nn, sparse
 
 FROZEN = Path(__file__).with_name("public_api.txt")
@@ -51,6 +52,14 @@ def state_lines(name, module):
         yield f"state of {name}/{owner}: {' '.join(leaves)}"
 
 
+def drop_in_lines(module):
+    """Helpers that a drop-in imports are not part of it, so only its own definitions are listed."""
+    for name, value in vars(module).items():
+        if not name.startswith("_") and getattr(value, "__module__", None) == module.__name__:
+            is_function = inspect.isclass(value) and issubclass(value, torch.autograd.Function)
+            yield f"{module.__name__}.{name}{signature(value.forward if is_function else value)}"
+
+
 def surface():
     for module in (torch_pcops, sparse, nn, models):
         for name, value in vars(module).items():
@@ -61,6 +70,9 @@ def surface():
             else:
                 yield f"{module.__name__}.{name}{signature(value)}"
     yield f"torch_pcops.compat.install{signature(torch_pcops.compat.install)}"
+    for module in all_modules():  # the drop-ins, which also register operators
+        if ".compat." in module.__name__ and "._" not in module.__name__.removesuffix("._ext"):
+            yield from drop_in_lines(module)
     for schema in torch._C._jit_get_all_schemas():
         if schema.name.startswith("torch_pcops::"):
             yield str(schema)
