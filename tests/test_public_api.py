@@ -23,7 +23,9 @@ MODULES = {
 
 
 def signature(function):
-    if not callable(function):
+    """Empty for a property, and for a constructor that is PyTorch's and so changes with it."""
+    own = function.__init__ if inspect.isclass(function) else function
+    if not inspect.isfunction(own) or own.__module__.startswith("torch."):
         return ""
     found = inspect.signature(function)
     bare = [p.replace(annotation=p.empty) for p in found.parameters.values()]
