@@ -35,11 +35,12 @@ def save_chart(results: list[Result], title: str, path: Path) -> None:
     figure = Figure(figsize=(10, 1.2 + 0.22 * len(compared)), layout="constrained")
     axes = figure.subplots()
     colours = ["tab:blue" if ratio >= 1 else "tab:red" for ratio in ratios]
-    bars = axes.barh([r.name for r in compared], [r - 1 for r in ratios], left=1, color=colours)
+    axes.barh([r.name for r in compared], [r - 1 for r in ratios], left=1, color=colours)
     fastest = [min(result.peers, key=result.peers.__getitem__) for result in compared]
     labels = [f"{_number(ratio)}× {peer}" for ratio, peer in zip(ratios, fastest, strict=True)]
-    axes.bar_label(bars, labels, padding=3, fontsize=8)
-    axes.set(xscale="log", xlabel="speed-up over the fastest peer", title=title)
+    for place, (ratio, label) in enumerate(zip(ratios, labels, strict=True)):
+        axes.text(max(ratio, 1) * 1.05, place, label, fontsize=8, va="center")
+    axes.set(xscale="log", xlabel="speed-up over the fastest peer in the run", title=title)
     axes.set_xlim(min([1, *ratios]) / 1.3, max([1, *ratios]) * 4)
     axes.set_ylim(len(compared), -1)
     axes.tick_params(axis="y", labelsize=8)

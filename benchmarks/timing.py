@@ -35,7 +35,7 @@ def milliseconds(call: Call, device: torch.device, budget: float) -> float:
 
 
 def queued_milliseconds(call: Call, device: torch.device) -> float:
-    """The GPU's share of a short call that may not be capturable: the host gets 2 ms to queue it."""
+    """The GPU's share of a short call, without capturing it: the host gets 2 ms to queue it."""
     return statistics.median(_once(call, device, head_start=4_000_000) for _ in range(9))
 
 
