@@ -17,7 +17,7 @@ PCOPS_INLINE void pull(const job* work, int64_t b, int64_t row, int64_t dim, boo
     const int64_t index = pcops_checked_index(pcops_index_at(args->idx, slot), n, work->fault);
     if (index < 0) continue;
     const real scale =
-        (to_points ? -2 : 2) * ((const real*)args->grad)[args->grad_per_cloud ? b : slot];
+        (real)(to_points ? -2 : 2) * ((const real*)args->grad)[args->grad_per_cloud ? b : slot];
     const int64_t offset = (b * n + index) * dim;
     const real* neighbor = (const real*)args->pairs.points.data + offset;
     real* sum = to_points ? (real*)args->grad_points + offset : (real*)args->grad_query + row * dim;

@@ -267,6 +267,6 @@ pcops_status PCOPS_VARIANT(pcops_order_clouds)(pcops_context* ctx, const pcops_c
   if (along_curve && shared) return order_one_by_one(ctx, &work, batch, parts);
   if (along_curve)
     PCOPS_SCRATCH(ctx, work.items, pcops_min(ctx->threads, batch) * 2 * clouds->size);
-  pcops_parallel(ctx, batch, 1024 / (clouds->size + 1), order_range, &work);
+  pcops_parallel(ctx, batch, 1024 / pcops_max(clouds->size, 1), order_range, &work);
   return PCOPS_OK;
 }
