@@ -28,7 +28,7 @@ def _table(
     neighbor_map: Tensor, neighbor_offset: Tensor, rows_in: int, rows_out: int, swapped: bool
 ) -> Tensor:
     pairs = dense("neighbor_map", neighbor_map, "P", "2")
-    counts = dense("neighbor_offset", neighbor_offset, "K").cpu()
+    counts = dense("neighbor_offset", neighbor_offset, "K").to("meta" if pairs.is_meta else "cpu")
     table = _empty_table(pairs, counts, rows_in, rows_out, swapped)
     _fill_table(pairs, counts, rows_in, swapped, table)
     return table
