@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 import torch_pcops
@@ -34,6 +36,13 @@ def test_unknown_instruction_set():
 def test_older_pytorch_is_told_to_upgrade():
     code = "import torch; torch.__version__ = type(torch.__version__)('2.9.1'); import torch_pcops"
     assert "needs PyTorch 2.10 or newer, found 2.9.1" in run_python("-c", code).stderr
+
+
+def test_an_unbuilt_checkout_says_so(tmp_path):
+    unbuilt = shutil.ignore_patterns("*.so")
+    shutil.copytree(torch_pcops.__path__[0], tmp_path / "torch_pcops", ignore=unbuilt)
+    code = f"import sys; sys.path.insert(0, {str(tmp_path)!r}); import torch_pcops"
+    assert "is not built for this Python" in run_python("-c", code).stderr
 
 
 def test_import_leaves_cuda_and_the_compiler_alone():

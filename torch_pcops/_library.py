@@ -1,6 +1,7 @@
 """Loads the native libraries, and chooses which of their kernels run."""
 
 import os
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,12 @@ if torch.__version__ < "2.10.0.dev0":
     raise ImportError(
         f"torch_pcops needs PyTorch 2.10 or newer, found {torch.__version__}: "
         "run `pip install --upgrade torch`"
+    )
+
+if find_spec("torch_pcops._settings") is None:
+    raise ImportError(
+        f"{Path(__file__).parent} is not built for this Python. If it is a source checkout, leave "
+        "its folder to import the installed package, or build it with `pip install --editable .`"
     )
 
 from torch_pcops import _settings
