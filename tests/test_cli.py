@@ -41,7 +41,10 @@ def test_older_pytorch_is_told_to_upgrade():
 def test_an_unbuilt_checkout_says_so(tmp_path):
     unbuilt = shutil.ignore_patterns("*.so")
     shutil.copytree(torch_pcops.__path__[0], tmp_path / "torch_pcops", ignore=unbuilt)
-    code = f"import sys; sys.path.insert(0, {str(tmp_path)!r}); import torch_pcops"
+    code = (  # an editable install's finder would supply the missing libraries
+        "import sys; sys.meta_path[:] = [f for f in sys.meta_path if 'editable' not in str(f)]; "
+        f"sys.path.insert(0, {str(tmp_path)!r}); import torch_pcops"
+    )
     assert "is not built for this Python" in run_python("-c", code).stderr
 
 
