@@ -17,6 +17,8 @@ import torch_pcops
 
 FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 REALS = FLOATS[:2]
+STORED = Path(__file__).with_name("stored")
+RELEASES = sorted(STORED.glob("*"))
 
 
 @functools.cache

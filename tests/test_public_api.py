@@ -1,90 +1,92 @@
-"""The names that a release freezes. To add to them: python -m tests.test_public_api."""
+"""The public surface is the listed one, and keeps all that any release had.
 
-import inspect
+To add to it: python -m tests.test_public_api. A release's own list is never rewritten.
+"""
+
+import re
 from pathlib import Path
 
-import torch
+import pytest
 
-import torch_pcops
-from tests.support import all_modules
-from torch_pcops import models, nn, sparse
+from tests.support import RELEASES
+from tests.surface import as_text, surface
 
-FROZEN = Path(__file__).with_name("public_api.txt")
-
-MODULES = {
-    "SparseConv3d": lambda: nn.SparseConv3d(2, 3, bias=True),
-    "SparseBatchNorm": lambda: nn.SparseBatchNorm(2),
-    "SparsePointwise": lambda: nn.SparsePointwise(torch.nn.Linear(2, 3)),
-    "SparseResUNet42": lambda: models.SparseResUNet42(4, 5),
-    "fused SparseResUNet42": lambda: nn.fuse_for_inference(models.SparseResUNet42(4, 5)),
-    "PointNet2Classifier": lambda: models.PointNet2Classifier(2, 5),
-    "PointNet2Segmenter": lambda: models.PointNet2Segmenter(2, 5),
-}
+LISTED = Path(__file__).with_name("public_api.txt")
 
 
-def signature(function):
-    """Empty for a property, and for a constructor that is PyTorch's and so changes with it."""
-    own = function.__init__ if inspect.isclass(function) else function
-    if not inspect.isfunction(own) or own.__module__.startswith("torch."):
-        return ""
-    found = inspect.signature(function)
-    bare = [p.replace(annotation=p.empty) for p in found.parameters.values()]
-    return str(found.replace(parameters=bare, return_annotation=found.empty))
+def parameters(text):
+    """Splits a parameter list at the commas outside brackets."""
+    parts, depth = [""], 0
+    for letter in text:
+        depth += (letter in "([{") - (letter in ")]}")
+        if letter == "," and depth == 0:
+            parts.append("")
+        else:
+            parts[-1] += letter
+    return [part.strip() for part in parts if part]
 
 
-def class_lines(name, cls):
-    if issubclass(cls, torch.autograd.Function):
-        yield f"{name}.forward{signature(cls.forward)}"
-        return
-    yield name + signature(cls)
-    for base in cls.__mro__:
-        members = vars(base) if base.__module__.startswith("torch_pcops") else ()
-        for member in members:
-            if not member.startswith("_") and member != "extra_repr":
-                yield f"{name}.{member}{signature(getattr(cls, member))}"
+def parse(line):
+    """A line's name with its result type, and its positional and keyword-only parameters."""
+    call = re.fullmatch(r"([\w.:]+)\((.*?)\)( -> .*)?", line)
+    if not call:
+        return line, [], []
+    listed = parameters(call[2])
+    star = next((i for i, p in enumerate(listed) if p.startswith("*")), len(listed))
+    return call[1] + (call[3] or ""), listed[:star], [p for p in listed[star:] if p != "*"]
 
 
-def state_lines(name, module):
-    """One line for each submodule that holds state."""
-    owners = {}
-    for key, value in module.state_dict().items():
-        owner, _, leaf = key.rpartition(".")
-        owners.setdefault(owner, []).append(f"{leaf}{list(value.shape)}")
-    for owner, leaves in owners.items():
-        yield f"state of {name}/{owner}: {' '.join(leaves)}"
+def still_holds(old, new):
+    """Parameters may only be added, with defaults, and after the positional ones that exist."""
+    (name, positional, keywords), (new_name, new_positional, new_keywords) = parse(old), parse(new)
+    added = new_positional[len(positional) :] + [p for p in new_keywords if p not in keywords]
+    # A stored program passes an operator's arguments by place, keyword-only ones too.
+    in_order = "::" not in name or new_keywords[: len(keywords)] == keywords
+    return (
+        name == new_name
+        and new_positional[: len(positional)] == positional
+        and set(keywords) <= set(new_keywords)
+        and in_order
+        and all("=" in p or p.startswith("*") for p in added)
+    )
 
 
-def drop_in_lines(module):
-    """Helpers that a drop-in imports are not part of it, so only its own definitions are listed."""
-    for name, value in vars(module).items():
-        if not name.startswith("_") and getattr(value, "__module__", None) == module.__name__:
-            is_function = inspect.isclass(value) and issubclass(value, torch.autograd.Function)
-            yield f"{module.__name__}.{name}{signature(value.forward if is_function else value)}"
+@pytest.mark.parametrize(
+    ("old", "new", "holds"),
+    [
+        ("a::f(Tensor x) -> Tensor", "a::f(Tensor x, int[] n=[1, 2]) -> Tensor", True),
+        ("a::f(Tensor x) -> Tensor", "a::f(Tensor x, int n) -> Tensor", False),
+        ("a::f(Tensor x) -> Tensor", "a::f(int n=0, Tensor x) -> Tensor", False),
+        ("a::f(Tensor x) -> Tensor", "a::f(Tensor x) -> (Tensor, Tensor)", False),
+        ("a.f(x, *, b=1)", "a.f(x, y=(0, 0), *, a=None, b=1)", True),
+        ("a.f(x, *, b=1)", "a.f(x, *, b=2)", False),
+        ("a.f(x, *, b=1)", "a.f(x, *, b=1, c)", False),
+        ("a.f(x, y=0)", "a.f(x, *, y=0)", False),
+        ("a.f(x)", "a.f(points)", False),
+        ("a.f(x)", "a.f", False),
+    ],
+)
+def test_what_may_change(old, new, holds):
+    assert still_holds(old, new) == holds
 
 
-def surface():
-    for module in (torch_pcops, sparse, nn, models):
-        for name, value in vars(module).items():
-            if name.startswith("_") or inspect.ismodule(value):
-                continue
-            if inspect.isclass(value):
-                yield from class_lines(f"{module.__name__}.{name}", value)
-            else:
-                yield f"{module.__name__}.{name}{signature(value)}"
-    yield f"torch_pcops.compat.install{signature(torch_pcops.compat.install)}"
-    for module in all_modules():  # the drop-ins, which also register operators
-        if ".compat." in module.__name__ and "._" not in module.__name__.removesuffix("._ext"):
-            yield from drop_in_lines(module)
-    for schema in torch._C._jit_get_all_schemas():
-        if schema.name.startswith("torch_pcops::"):
-            yield str(schema)
-    for name, build in MODULES.items():
-        yield from state_lines(name, build())
+def test_surface_is_the_listed_one():
+    assert surface() == LISTED.read_text("utf-8").splitlines()
 
 
-def test_public_surface_is_the_frozen_one():
-    assert sorted(set(surface())) == FROZEN.read_text("utf-8").splitlines()
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_released_surface_still_holds(release):
+    today = {}
+    for line in surface():
+        today.setdefault(parse(line)[0], []).append(line)
+    released = (release / "public_api.txt").read_text("utf-8").splitlines()
+    broken = [
+        old
+        for old in released
+        if not any(still_holds(old, new) for new in today.get(parse(old)[0], ()))
+    ]
+    assert broken == []
 
 
 if __name__ == "__main__":
-    FROZEN.write_text("".join(f"{line}\n" for line in sorted(set(surface()))), "utf-8")
+    LISTED.write_text(as_text(surface()), "utf-8")

@@ -4,17 +4,19 @@ Each release adds its folder to tests/stored, under the oldest supported PyTorch
 changes an earlier one: python -m tests.test_stored.
 """
 
-from pathlib import Path
+import inspect
 
 import pytest
 import torch
 from torch.nn import Sequential
 
 import torch_pcops
+from tests import stored_models
+from tests.support import RELEASES, STORED, assert_equal, run_python
+from tests.surface import as_text, public_objects, surface
 from torch_pcops import nn, sparse
 
-STORED = Path(__file__).with_name("stored")
-each_release = pytest.mark.parametrize("release", sorted(STORED.glob("*")), ids=lambda p: p.name)
+each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 
 
 class Network(torch.nn.Module):
@@ -33,7 +35,7 @@ class Network(torch.nn.Module):
         return self.up(points, features, *coarse), self.voxels(x).feats
 
 
-def store(release):
+def store_network(release):
     torch.manual_seed(0)
     network, points, features = Network(), torch.rand(1, 40, 3), torch.randn(1, 2, 40)
     inputs = points, features, sparse.voxelize(points[0], features[0].T, 0.2)[0]
@@ -43,9 +45,61 @@ def store(release):
     program = torch.export.export(network, inputs)
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # paths of the machine that exported it
-    release.mkdir(parents=True)
     torch.save((network.state_dict(), inputs, outputs), release / "network.pt")
     torch.export.save(program, release / "network.pt2")
+
+
+def store_objects(release):
+    """A pickle names a class or function by the file that defines it, private or not."""
+    (release / "public_api.txt").write_text(as_text(surface()), "utf-8")
+    objects = public_objects().items()
+    references = {k: v for k, v in objects if inspect.isclass(v) or inspect.isfunction(v)}
+    torch.save(references, release / "references.pt")
+    torch.save(stored_models.record(), release / "models.pt")
+
+
+def unpickle(path, device="cpu"):
+    return torch.load(path, map_location=device, weights_only=False)
+
+
+@each_release
+def test_pickled_classes_and_functions(release):
+    references, today = unpickle(release / "references.pt"), public_objects()
+    assert len(references) > 100
+    assert [name for name, value in references.items() if value is not today[name]] == []
+
+
+@each_release
+def test_pickled_models(device, release):
+    for name, (model, inputs, outputs) in unpickle(release / "models.pt", device).items():
+        with torch.backends.cudnn.flags(allow_tf32=False):
+            results = stored_models.run(model, inputs)
+        torch.testing.assert_close(results, outputs, rtol=1e-4, atol=1e-5, msg=name)
+        assert repr(model)
+        if name != "fused":
+            sum(x.sum() for x in stored_models.run(model.train(), inputs)).backward()
+            assert all(p.grad.isfinite().all() for p in model.parameters())
+
+
+@each_release
+def test_pickled_drop_in_tensor_keeps_its_maps(device, release):
+    model, (x,), _ = unpickle(release / "models.pt", device)["torchsparse"]
+    stored = dict(x.kmaps)
+    pairs = [entry[0] for entry in stored.values()]
+    model(x)
+    assert len(stored) == 3 and all(x.kmaps[key] is entry for key, entry in stored.items())
+    x.kmaps.clear()
+    model(x)
+    assert_equal([x.kmaps[key][0] for key in stored], pairs)
+
+
+@each_release
+@pytest.mark.slow
+@pytest.mark.parametrize("file", ["references.pt", "models.pt"])
+def test_pickles_open_with_nothing_imported(release, file):
+    code = "import sys, torch; torch.load(sys.argv[1], weights_only=False)"
+    finished = run_python("-c", code, release / file)
+    assert finished.returncode == 0, finished.stderr
 
 
 @each_release
@@ -67,4 +121,7 @@ def test_exported_program(release):
 
 
 if __name__ == "__main__":
-    store(STORED / torch_pcops.__version__)
+    folder = STORED / torch_pcops.__version__
+    folder.mkdir()
+    store_network(folder)
+    store_objects(folder)
