@@ -85,7 +85,7 @@ def c_sources() -> list[Path]:
 
 
 def variants(source: Path) -> Iterator[tuple[str, str]]:
-    """The name suffix and flags of each build of a C file: see csrc/cpu/simd.h."""
+    """The name suffix and flags of each build of a C file: see csrc/cpu/base/simd.h."""
     match = VARIANTS.search(source.read_text(encoding="utf-8"))
     if match is None:
         yield "", ""

@@ -41,7 +41,7 @@ pcops_status pcops_no_kernel(pcops_context* ctx) {
                     "wheel, or reinstall with nvcc on PATH or CUDA_HOME set");
 }
 
-// csrc/cuda/runtime.cu replaces the following in a build with CUDA.
+// csrc/cuda/base/runtime.cu replaces the following in a build with CUDA.
 #define CPU_ONLY __attribute__((weak))
 
 CPU_ONLY const char* pcops_cuda_targets(void) { return NULL; }

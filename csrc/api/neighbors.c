@@ -1,4 +1,4 @@
-#include "common/neighbors.h"
+#include "common/neighbors/search.h"
 
 #include "api/dispatch.h"
 

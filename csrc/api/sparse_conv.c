@@ -1,4 +1,4 @@
-#include "common/sparse_conv.h"
+#include "common/sparse_conv/table.h"
 
 #include "api/dispatch.h"
 

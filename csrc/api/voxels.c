@@ -1,7 +1,7 @@
 #include "pcops/voxels.h"
 
 #include "api/dispatch.h"
-#include "common/voxel_reach.h"
+#include "common/voxels/link.h"
 
 PCOPS_DISPATCHER(voxel_table, pcops_voxel_table_args)
 PCOPS_DISPATCHER(voxel_reach, pcops_voxel_reach_args)

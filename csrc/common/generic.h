@@ -4,7 +4,7 @@
 #define PCOPS_COMMON_GENERIC_H
 
 #ifdef __CUDACC__
-#include "cuda/runtime.cuh"
+#include "cuda/base/runtime.cuh"
 
 #define PCOPS_GENERIC      \
   template <typename real> \
@@ -31,7 +31,7 @@ __device__ inline uint16_t narrow_bf16(float x) {
   return __bfloat16_as_ushort(__float2bfloat16(x));
 }
 #else
-#include "cpu/simd.h"
+#include "cpu/base/simd.h"
 
 #define PCOPS_GENERIC PCOPS_INLINE
 

@@ -1,0 +1,16 @@
+// Loops on the caller's thread pool.
+#ifndef PCOPS_CPU_BASE_PARALLEL_H
+#define PCOPS_CPU_BASE_PARALLEL_H
+
+#include "common/base.h"
+
+// `worker` is below `ctx->threads`, and no two running bodies share one: index scratch with it.
+typedef void (*pcops_body)(void* state, int64_t begin, int64_t end, int worker);
+
+// Runs `body` over [0, count) in chunks that start at multiples of `grain`, which workers take as
+// they come free. A chunk should hold some 20 µs of work. Bodies must not wait for one another:
+// the pool may run them one after the other.
+void pcops_parallel(const pcops_context* ctx, int64_t count, int64_t grain, pcops_body body,
+                    void* state);
+
+#endif

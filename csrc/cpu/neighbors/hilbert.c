@@ -1,0 +1,272 @@
+// Variants: f32 f64
+#include "common/neighbors/hilbert.h"
+#include "cpu/base/parallel.h"
+#include "cpu/neighbors/index.h"
+
+enum { AXIS_BITS = 10, PASSES = 3, BLOCK = 64, CROWDED_CELL = 2 * LEAF_POINTS, MAX_DEPTH = 16 };
+
+typedef struct {
+  uint32_t key;
+  int32_t index;
+} item;
+
+typedef struct {
+  const real* data;
+  int64_t dim;
+} cloud;
+
+// Coordinates are halved, so that no difference of two overflows.
+typedef struct {
+  real low[3], high[3];
+} box;
+
+// The side of the cube that holds the box.
+static real extent_of(box around) {
+  real extent = 0;
+  for (int axis = 0; axis < 3; axis++) {
+    const real side = around.high[axis] - around.low[axis];
+    if (side > extent) extent = side;
+  }
+  return extent;
+}
+
+// Reads BLOCK points, of which those from `count` on repeat the last.
+static void read_block(cloud from, const int32_t* order, int64_t count, real at[3][BLOCK]) {
+  for (int i = 0; i < BLOCK; i++) {
+    const point p = load_point(from.data + order[pcops_min(i, count - 1)] * from.dim, from.dim);
+    at[0][i] = p.x / 2;
+    at[1][i] = p.y / 2;
+    at[2][i] = p.z / 2;
+  }
+}
+
+static box enclose(cloud from, const int32_t* order, int64_t count) {
+  vreal low[3], high[3];
+  for (int axis = 0; axis < 3; axis++) high[axis] = -(low[axis] = vsplat(INFINITY));
+  for (int64_t begin = 0; begin < count; begin += BLOCK) {
+    real at[3][BLOCK];
+    read_block(from, order + begin, count - begin, at);
+    for (int axis = 0; axis < 3; axis++) {
+      for (int i = 0; i < BLOCK; i += LANES) {
+        low[axis] = vmin(low[axis], vload(at[axis] + i));
+        high[axis] = vmax(high[axis], vload(at[axis] + i));
+      }
+    }
+  }
+  box around;
+  for (int axis = 0; axis < 3; axis++) {
+    around.low[axis] = vlowest(low[axis]);
+    around.high[axis] = vhighest(high[axis]);
+  }
+  return around;
+}
+
+// Turns coordinates into cells, in place.
+static void place_on_grid(real at[3][BLOCK], box around) {
+  const real side = 1 << AXIS_BITS, scale = side / extent_of(around);
+  for (int axis = 0; axis < 3; axis++) {
+    for (int i = 0; i < BLOCK; i += LANES) {
+      vstore(at[axis] + i,
+             vmin((vload(at[axis] + i) - around.low[axis]) * scale, vsplat(side - 1)));
+    }
+  }
+}
+
+static void assign_keys(cloud from, const int32_t* order, int64_t count, box around, int key_bits,
+                        item* items) {
+  for (int64_t begin = 0; begin < count; begin += BLOCK) {
+    real at[3][BLOCK];
+    uint32_t keys[BLOCK];
+    read_block(from, order + begin, count - begin, at);
+    place_on_grid(at, around);
+    for (int i = 0; i < BLOCK; i++) {
+      uint32_t x = (int32_t)at[0][i], y = (int32_t)at[1][i], z = (int32_t)at[2][i];
+      pcops_hilbert_digits(&x, &y, &z, AXIS_BITS);
+      keys[i] = pcops_interleave(x, y, z) >> (3 * AXIS_BITS - key_bits);
+    }
+    for (int64_t i = 0; i < pcops_min(BLOCK, count - begin); i++) {
+      items[begin + i] = (item){keys[i], order[begin + i]};
+    }
+  }
+}
+
+// Stable. The passes are odd in number, so the result is in `to`.
+static void radix_sort(item* from, item* to, int64_t count, int digit_bits) {
+  const uint32_t mask = (1U << digit_bits) - 1;
+  uint32_t next[PASSES][1 << AXIS_BITS];
+  for (int pass = 0; pass < PASSES; pass++) memset(next[pass], 0, sizeof(uint32_t) << digit_bits);
+  for (int64_t i = 0; i < count; i++) {
+    for (int pass = 0; pass < PASSES; pass++) next[pass][from[i].key >> pass * digit_bits & mask]++;
+  }
+  for (int pass = 0; pass < PASSES; pass++) {
+    for (uint32_t digit = 0, sum = 0; digit <= mask; digit++) {
+      const uint32_t size = next[pass][digit];
+      next[pass][digit] = sum;
+      sum += size;
+    }
+    for (int64_t i = 0; i < count; i++) {
+      to[next[pass][from[i].key >> pass * digit_bits & mask]++] = from[i];
+    }
+    item* const spent = from;
+    from = to;
+    to = spent;
+  }
+}
+
+static void sort_along_curve(cloud from, int32_t* order, int64_t count, item* items, item* sorted,
+                             int depth);
+
+// A crowded cell is sorted again within its own cube, so that outliers and far-apart clusters cost
+// one more round rather than the whole resolution.
+static void sort_by_key(cloud from, int32_t* order, int64_t count, item* items, item* sorted,
+                        int digit_bits, int depth) {
+  radix_sort(items, sorted, count, digit_bits);
+  for (int64_t i = 0; i < count; i++) order[i] = sorted[i].index;
+  if (depth == MAX_DEPTH) return;
+  for (int64_t begin = 0; begin + CROWDED_CELL < count; begin++) {
+    int64_t end = begin + CROWDED_CELL;
+    if (sorted[end].key != sorted[begin].key) continue;
+    while (end < count && sorted[end].key == sorted[begin].key) end++;
+    sort_along_curve(from, order + begin, end - begin, items + begin, sorted + begin, depth + 1);
+    begin = end - 1;
+  }
+}
+
+static void sort_along_curve(cloud from, int32_t* order, int64_t count, item* items, item* sorted,
+                             int depth) {
+  const box around = enclose(from, order, count);
+  if (extent_of(around) == 0) return;
+  const int digit_bits = (int)pcops_clamp(60 - __builtin_clzll((uint64_t)count), 3, AXIS_BITS);
+  assign_keys(from, order, count, around, PASSES * digit_bits, items);
+  sort_by_key(from, order, count, items, sorted, digit_bits, depth);
+}
+
+enum { MAX_PARTS = 16, PART_POINTS = 8192, PROBES = 1024 };
+
+// One cloud, sorted by several threads. Each finds the keys of a run of points, and then picks out
+// and sorts one range of keys.
+typedef struct {
+  cloud from;
+  int32_t* order;
+  int64_t count, parts;
+  item* items;  // (3, count)
+  box around, boxes[MAX_PARTS];
+  uint32_t cuts[MAX_PARTS + 1];
+} shared_sort;
+
+static void enclose_parts(void* state, int64_t begin, int64_t end, int worker) {
+  (void)worker;
+  shared_sort* s = state;
+  for (int64_t part = begin; part < end; part++) {
+    const int64_t first = s->count * part / s->parts, last = s->count * (part + 1) / s->parts;
+    s->boxes[part] = enclose(s->from, s->order + first, last - first);
+  }
+}
+
+static void assign_some_keys(void* state, int64_t begin, int64_t end, int worker) {
+  (void)worker;
+  const shared_sort* s = state;
+  assign_keys(s->from, s->order + begin, end - begin, s->around, PASSES * AXIS_BITS,
+              s->items + begin);
+}
+
+static void sort_parts(void* state, int64_t begin, int64_t end, int worker) {
+  (void)worker;
+  const shared_sort* s = state;
+  for (int64_t part = begin; part < end; part++) {
+    const uint32_t low = s->cuts[part], span = s->cuts[part + 1] - low;
+    const item* all = s->items;
+    uint32_t first = 0, count = 0;
+    for (int64_t i = 0; i < s->count; i++) {
+      first += all[i].key < low;
+      count += all[i].key - low < span;
+    }
+    item* own = s->items + s->count + first;
+    for (uint32_t found = 0; found < count; all++) {
+      own[found] = *all;
+      found += all->key - low < span;
+    }
+    sort_by_key(s->from, s->order + first, count, own, own + s->count, AXIS_BITS, 0);
+  }
+}
+
+static void sort_with_threads(const pcops_context* ctx, shared_sort s) {
+  pcops_parallel(ctx, s.parts, 1, enclose_parts, &s);
+  s.around = s.boxes[0];
+  for (int64_t part = 1; part < s.parts; part++) {
+    for (int axis = 0; axis < 3; axis++) {
+      const real low = s.boxes[part].low[axis], high = s.boxes[part].high[axis];
+      if (low < s.around.low[axis]) s.around.low[axis] = low;
+      if (high > s.around.high[axis]) s.around.high[axis] = high;
+    }
+  }
+  if (extent_of(s.around) == 0) return;
+  pcops_parallel(ctx, s.count, PART_POINTS, assign_some_keys, &s);
+  item probes[PROBES], sorted[PROBES];
+  for (int64_t i = 0; i < PROBES; i++) probes[i] = s.items[s.count * i / PROBES];
+  radix_sort(probes, sorted, PROBES, AXIS_BITS);
+  for (int64_t part = 1; part < s.parts; part++) s.cuts[part] = sorted[PROBES * part / s.parts].key;
+  s.cuts[s.parts] = UINT32_MAX;
+  pcops_parallel(ctx, s.parts, 1, sort_parts, &s);
+}
+
+typedef struct {
+  pcops_clouds clouds;
+  int64_t dim;
+  pcops_fault_flag fault;
+  item* items;  // (workers, 2, size), or NULL to leave the points in their order
+  cloud_order result;
+} job;
+
+static void order_range(void* state, int64_t begin, int64_t end, int worker) {
+  const job* work = state;
+  const int64_t size = work->clouds.size, dim = work->dim;
+  for (int64_t b = begin; b < end; b++) {
+    const cloud from = {(const real*)work->clouds.data + b * size * dim, dim};
+    const int64_t length = pcops_length(work->clouds.lengths, b, size, work->fault);
+    int32_t* order = work->result.order + b * size;
+    int32_t usable = 0;
+    for (int64_t i = 0, last = size; i < size; i++) {
+      order[i < length && all_finite(from.data + i * dim, dim) ? usable++ : --last] = (int32_t)i;
+    }
+    work->result.usable[b] = usable;
+    if (work->items && usable > LEAF_POINTS) {
+      item* items = work->items + 2 * size * worker;
+      sort_along_curve(from, order, usable, items, items + size, 0);
+    }
+  }
+}
+
+static pcops_status order_one_by_one(pcops_context* ctx, job* work, int64_t batch, int64_t parts) {
+  const int64_t size = work->clouds.size;
+  item* items;
+  PCOPS_SCRATCH(ctx, items, 3 * size);
+  pcops_parallel(ctx, batch, 1, order_range, work);
+  for (int64_t b = 0; b < batch; b++) {
+    const shared_sort s = {
+        .from = {(const real*)work->clouds.data + b * size * work->dim, work->dim},
+        .order = work->result.order + b * size,
+        .count = work->result.usable[b],
+        .parts = parts,
+        .items = items};
+    if (s.count > LEAF_POINTS) sort_with_threads(ctx, s);
+  }
+  return PCOPS_OK;
+}
+
+pcops_status PCOPS_VARIANT(pcops_order_clouds)(pcops_context* ctx, const pcops_clouds* clouds,
+                                               int64_t batch, int64_t dim, bool along_curve,
+                                               cloud_order* result) {
+  job work = {.clouds = *clouds, .dim = dim, .fault = ctx->fault};
+  PCOPS_SCRATCH(ctx, result->usable, batch * (clouds->size + 1));
+  result->order = result->usable + batch;
+  work.result = *result;
+  const int64_t parts = pcops_min(pcops_min(ctx->threads, clouds->size / PART_POINTS), MAX_PARTS);
+  // Sharing a sort gains less than its threads, so a thread to a cloud soon wins.
+  const bool shared = (batch == 1 && parts >= 2) || (batch == 2 && parts >= 8);
+  if (along_curve && shared) return order_one_by_one(ctx, &work, batch, parts);
+  if (along_curve)
+    PCOPS_SCRATCH(ctx, work.items, pcops_min(ctx->threads, batch) * 2 * clouds->size);
+  pcops_parallel(ctx, batch, 1024 / pcops_max(clouds->size, 1), order_range, &work);
+  return PCOPS_OK;
+}

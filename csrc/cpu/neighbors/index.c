@@ -1,0 +1,111 @@
+// Variants: f32 f64
+#include "cpu/neighbors/index.h"
+
+#include "cpu/base/parallel.h"
+
+typedef struct {
+  pcops_clouds clouds;
+  int64_t dim;
+  cloud_order order;
+  spatial_index index;
+  leaf* leaves;
+  node* nodes;
+} job;
+
+static void set_empty(node* parent, int child) {
+  for (int axis = 0; axis < 3; axis++) {
+    parent->low[axis][child] = INFINITY;
+    parent->high[axis][child] = -INFINITY;
+  }
+  parent->first[child] = PCOPS_NO_POINT;
+}
+
+// Bounds `count` boxes, given axis by axis; NaN is passed over.
+PCOPS_INLINE void set_child(node* parent, int child, const real* lows, const real* highs,
+                            const int32_t* firsts, ptrdiff_t count) {
+  for (int axis = 0; axis < 3; axis++) {
+    vreal low = vsplat(INFINITY), high = -low;
+    for (int i = 0; i < count; i += LANES) {
+      low = vmin(vload(lows + axis * count + i), low);
+      high = vmax(vload(highs + axis * count + i), high);
+    }
+    parent->low[axis][child] = vlowest(low);
+    parent->high[axis][child] = vhighest(high);
+  }
+  int32_t first = PCOPS_NO_POINT;
+  for (int i = 0; i < count; i++) first = firsts[i] < first ? firsts[i] : first;
+  parent->first[child] = first;
+}
+
+static void fill_leaf(leaf* to, const real* data, int64_t dim, const int32_t* order,
+                      int64_t count) {
+  for (int i = 0; i < LEAF_POINTS; i++) {
+    const point p = i < count ? load_point(data + order[i] * dim, dim) : (point){NAN, NAN, NAN};
+    to->at[0][i] = p.x;
+    to->at[1][i] = p.y;
+    to->at[2][i] = p.z;
+    to->index[i] = i < count ? order[i] : PCOPS_NO_POINT;
+  }
+}
+
+// A task is one node of level 0, with its leaves.
+static void fill_lowest_nodes(void* state, int64_t begin, int64_t end, int worker) {
+  (void)worker;
+  const job* work = state;
+  const int64_t size = work->clouds.size, width = work->index.level_start[1];
+  for (int64_t task = begin; task < end; task++) {
+    const int64_t b = task / width, i = task % width;
+    const real* data = (const real*)work->clouds.data + b * size * work->dim;
+    node* parent = work->nodes + b * work->index.node_count + i;
+    for (int child = 0; child < NODE_CHILDREN; child++) {
+      const int64_t place = i * NODE_CHILDREN + child, start = place * LEAF_POINTS;
+      if (start >= work->order.usable[b]) {
+        set_empty(parent, child);
+        continue;
+      }
+      leaf* to = work->leaves + b * work->index.leaf_count + place;
+      fill_leaf(to, data, work->dim, work->order.order + b * size + start,
+                work->order.usable[b] - start);
+      set_child(parent, child, (const real*)to->at, (const real*)to->at, to->index, LEAF_POINTS);
+    }
+  }
+}
+
+static void fill_upper_nodes(const spatial_index* index, node* nodes) {
+  for (int level = 1; level < index->levels; level++) {
+    const int64_t below = index->level_start[level - 1], start = index->level_start[level];
+    for (int64_t i = 0; i < pcops_round_up(start - below, NODE_CHILDREN); i++) {
+      node* parent = nodes + start + i / NODE_CHILDREN;
+      const int child = (int)(i % NODE_CHILDREN);
+      if (below + i >= start) {
+        set_empty(parent, child);
+        continue;
+      }
+      const node* from = nodes + below + i;
+      set_child(parent, child, (const real*)from->low, (const real*)from->high, from->first,
+                NODE_CHILDREN);
+    }
+  }
+}
+
+pcops_status PCOPS_VARIANT(pcops_index_clouds)(pcops_context* ctx, const pcops_clouds* clouds,
+                                               int64_t batch, int64_t dim, cloud_order order,
+                                               spatial_index* result) {
+  job work = {.clouds = *clouds, .dim = dim, .order = order};
+  spatial_index* index = &work.index;
+  index->leaf_count = pcops_max(pcops_ceil_div(clouds->size, LEAF_POINTS), 1);
+  int64_t width = index->leaf_count;
+  do {
+    width = pcops_ceil_div(width, NODE_CHILDREN);
+    index->node_count += width;
+    index->level_start[++index->levels] = index->node_count;
+  } while (width > 1);
+  PCOPS_SCRATCH(ctx, work.leaves, batch * index->leaf_count);
+  PCOPS_SCRATCH(ctx, work.nodes, batch * index->node_count);
+  pcops_parallel(ctx, batch * index->level_start[1], 16, fill_lowest_nodes, &work);
+  for (int64_t b = 0; b < batch; b++) fill_upper_nodes(index, work.nodes + b * index->node_count);
+  index->leaves = work.leaves;
+  index->nodes = work.nodes;
+  *result = *index;
+  return PCOPS_OK;
+}

@@ -1,0 +1,304 @@
+// Variants: f32 f64
+// Sampling in rounds, so that threads can share a cloud and meet once for many samples.
+//
+// Distances only fall. So if the candidates are all the points that reach some threshold, sampling
+// among them alone is exact for as long as the samples reach it too. In a round, each thread finds
+// that same run of samples, applies it to its share of the tree, and offers its best points.
+#include "cpu/sampling/tree.h"
+
+enum {
+  // Every thread samples among all the candidates, so more of them soon cost more than they save.
+  USUAL_CANDIDATES = 128,
+  LEAST_QUOTA = 16,  // that a share may offer
+  CANDIDATES = MAX_SHARES * LEAST_QUOTA,
+  WORD = 64,   // candidates whose ties are found at once
+  GROUPS = 8,  // the most parents in a share: enough subtrees to even out the work
+};
+
+typedef struct {
+  real nearest;
+  int32_t index, slot;
+  point at;
+} candidate;
+
+// Every point of a share that reaches the threshold. A full list is a heap, with the last on top.
+typedef struct {
+  _Alignas(64) candidate threshold;
+  int count;
+  candidate list[USUAL_CANDIDATES / 2];
+} offer;
+
+// Share s of S owns nodes s, s + S, ... of one level, and gathers them under parents of its own.
+typedef struct {
+  offer offers[2];  // of alternate rounds
+  _Alignas(64) node parents[GROUPS];
+  summary summaries[GROUPS];
+  sampled_cloud cloud;
+  real window;  // how far below its top distance to look, as a fraction of it
+  bool done;
+} share;
+
+typedef struct {
+  tree trees;
+  share* shares;  // (batch, share_count)
+  int share_count, level, groups;
+  int64_t round;
+} job;
+
+PCOPS_INLINE bool precedes(candidate a, candidate b) {
+  return a.nearest > b.nearest || (a.nearest == b.nearest && a.index < b.index);
+}
+
+PCOPS_INLINE int64_t subtree_of(const job* work, int s, int group, int child) {
+  return ((int64_t)group * NODE_CHILDREN + child) * work->share_count + s;
+}
+
+static void open_share(const job* work, const tree* t, share* own, int s) {
+  const int64_t* level_start = t->index.level_start + work->level;
+  for (int g = 0; g < work->groups; g++) {
+    for (int c = 0; c < NODE_CHILDREN; c++) {
+      const int64_t place = subtree_of(work, s, g, c);
+      const bool exists = place < level_start[1] - level_start[0];
+      const node* parent = t->index.nodes + level_start[1] + (exists ? place / NODE_CHILDREN : 0);
+      for (int axis = 0; axis < 3; axis++) {
+        own->parents[g].low[axis][c] = parent->low[axis][place % NODE_CHILDREN];
+        own->parents[g].high[axis][c] = parent->high[axis][place % NODE_CHILDREN];
+      }
+      const furthest best = exists ? reset_node(t, work->level, place, own->cloud.is_start)
+                                   : (furthest){UNAVAILABLE, 0};
+      own->summaries[g].nearest[c] = best.nearest;
+      own->summaries[g].slot[c] = best.slot;
+    }
+  }
+}
+
+// `slot` is as for lower_node.
+static void lower_share(const job* work, const tree* t, share* own, int s, point p, int32_t slot) {
+  for (int g = 0; g < work->groups; g++) {
+    summary* children = own->summaries + g;
+    for (unsigned left = reached(own->parents + g, children, p, slot); left; left &= left - 1) {
+      const int c = __builtin_ctz(left);
+      const furthest best = lower_node(t, work->level, subtree_of(work, s, g, c), p, slot);
+      children->nearest[c] = best.nearest;
+      children->slot[c] = best.slot;
+    }
+  }
+}
+
+static void sift_down(offer* to, int at, candidate moved) {
+  for (int child; (child = 2 * at + 1) < to->count; at = child) {
+    child += child + 1 < to->count && precedes(to->list[child], to->list[child + 1]);
+    if (!precedes(moved, to->list[child])) break;
+    to->list[at] = to->list[child];
+  }
+  to->list[at] = moved;
+}
+
+static void add_candidate(offer* to, int quota, candidate next) {
+  if (to->count == quota) {
+    sift_down(to, 0, next);
+  } else {
+    to->list[to->count++] = next;
+    if (to->count < quota) return;
+    for (int at = quota / 2 - 1; at >= 0; at--) sift_down(to, at, to->list[at]);
+  }
+  to->threshold = to->list[0];
+}
+
+PCOPS_INLINE uint32_t reaching(const real* nearest, int count, real least) {
+  uint32_t mask = 0;
+  for (int i = 0; i < count; i += LANES) mask |= vbits(vle(vsplat(least), vload(nearest + i))) << i;
+  return mask;
+}
+
+static void offer_leaf(const tree* t, int64_t place, offer* to, int quota) {
+  const int32_t first = (int32_t)(place * LEAF_POINTS);
+  uint32_t left = reaching(t->nearest + first, LEAF_POINTS, to->threshold.nearest);
+  for (; left; left &= left - 1) {
+    const int32_t slot = first + __builtin_ctz(left);
+    const candidate next = {t->nearest[slot], index_in(t, slot), slot, point_in(t, slot)};
+    if (precedes(next, to->threshold)) add_candidate(to, quota, next);
+  }
+}
+
+// The children lie on `level`, where -1 is the leaves, at `first`, `first + step`, ...
+static void offer_children(const tree* t, const summary* children, int level, int64_t first,
+                           int64_t step, offer* to, int quota) {
+  uint32_t left = reaching(children->nearest, NODE_CHILDREN, to->threshold.nearest);
+  for (; left; left &= left - 1) {
+    const int c = __builtin_ctz(left);
+    const candidate best = {.nearest = children->nearest[c],
+                            .index = index_in(t, children->slot[c])};
+    if (!precedes(best, to->threshold)) continue;
+    const int64_t place = first + c * step;
+    if (level < 0) {
+      offer_leaf(t, place, to, quota);
+    } else {
+      offer_children(t, t->summaries + t->index.level_start[level] + place, level - 1,
+                     place * NODE_CHILDREN, 1, to, quota);
+    }
+  }
+}
+
+static void make_offer(const job* work, const tree* t, share* own, int s) {
+  real top = 0;
+  for (int g = 0; g < work->groups; g++) {
+    const real highest = best_in_node(t, own->summaries + g).nearest;
+    if (highest > top) top = highest;
+  }
+  offer* to = own->offers + work->round % 2;
+  to->count = 0;
+  to->threshold = (candidate){.nearest = top * (1 - own->window), .index = PCOPS_NO_POINT};
+  const int quota = (int)pcops_max(USUAL_CANDIDATES / work->share_count, LEAST_QUOTA);
+  for (int g = 0; g < work->groups; g++) {
+    offer_children(t, own->summaries + g, work->level, subtree_of(work, s, g, 0), work->share_count,
+                   to, quota);
+  }
+  // The next window aims to leave the list short of full, which spares the heap.
+  const real spanned = to->threshold.nearest < top ? 1 - to->threshold.nearest / top : 0;
+  const real window = spanned * (real)(0.7 * quota / (to->count + 1)) + (real)1e-5;
+  own->window = window < (real)0.5 ? window : (real)0.5;
+}
+
+// The offers that reach the highest threshold, padded to whole words.
+typedef struct {
+  _Alignas(64) real at[3][CANDIDATES], nearest[CANDIDATES];
+  int32_t index[CANDIDATES], slot[CANDIDATES];
+  uint8_t owner[CANDIDATES];
+  int count;
+  candidate threshold;
+} pool;
+
+static void gather_offers(const share* shares, int share_count, int parity, pool* to) {
+  to->threshold = shares->offers[parity].threshold;
+  for (int s = 1; s < share_count; s++) {
+    const candidate threshold = shares[s].offers[parity].threshold;
+    if (precedes(threshold, to->threshold)) to->threshold = threshold;
+  }
+  int count = 0;
+  for (int s = 0; s < share_count; s++) {
+    const offer* from = shares[s].offers + parity;
+    for (int i = 0; i < from->count; i++) {
+      const candidate next = from->list[i];
+      to->at[0][count] = next.at.x;
+      to->at[1][count] = next.at.y;
+      to->at[2][count] = next.at.z;
+      to->nearest[count] = next.nearest;
+      to->index[count] = next.index;
+      to->slot[count] = next.slot;
+      to->owner[count] = (uint8_t)s;
+      count += !precedes(to->threshold, next);
+    }
+  }
+  to->count = count;
+  for (; count % WORD; count++) {
+    to->at[0][count] = to->at[1][count] = to->at[2][count] = 0;
+    to->nearest[count] = UNAVAILABLE;
+  }
+}
+
+// Returns the largest distance that is left, or the threshold's. A NaN sample lowers nothing.
+static real lower_pool(pool* in, point p) {
+  vreal highest = vsplat(in->threshold.nearest);
+  for (int i = 0; i < in->count; i += LANES) {
+    const vreal d =
+        vdist2(vload(in->at[0] + i) - p.x, vload(in->at[1] + i) - p.y, vload(in->at[2] + i) - p.z);
+    const vreal lowered = vmin(d, vload(in->nearest + i));
+    vstore(in->nearest + i, lowered);
+    highest = vmax(highest, lowered);
+  }
+  return vhighest(highest);
+}
+
+PCOPS_INLINE uint64_t word_at(const real* nearest, real top) {
+  uint64_t tied = 0;
+  for (int i = 0; i < WORD; i += LANES) {
+    tied |= (uint64_t)vbits(veq(vload(nearest + i), vsplat(top))) << i;
+  }
+  return tied;
+}
+
+// The place of the next sample, or -1 if the pool cannot tell.
+static int best_in_pool(const pool* from, real top) {
+  // Without ties, no branch depends on where it is.
+  int best = 0, ties = 0;
+  for (int first = 0; first < from->count; first += WORD) {
+    const uint64_t tied = word_at(from->nearest + first, top);
+    const int count = __builtin_popcountll(tied);
+    best += count * (first + __builtin_ctzll(tied | 1ULL << (WORD - 1)));
+    ties += count;
+  }
+  if (ties == 1 && top > from->threshold.nearest) return best;
+  best = -1;
+  int32_t last = top == from->threshold.nearest ? from->threshold.index : PCOPS_NO_POINT;
+  for (int first = 0; first < from->count; first += WORD) {
+    for (uint64_t tied = word_at(from->nearest + first, top); tied; tied &= tied - 1) {
+      const int i = first + __builtin_ctzll(tied);
+      if (from->index[i] <= last) last = from->index[best = i];
+    }
+  }
+  return best;
+}
+
+static void take_samples(const job* work, const tree* t, share* own, int s) {
+  pool candidates;
+  gather_offers(own - s, work->share_count, (int)((work->round - 1) % 2), &candidates);
+  sampled_cloud* cloud = &own->cloud;
+  own->done = candidates.count == 0;
+  int i = best_in_pool(&candidates, lower_pool(&candidates, (point){NAN, NAN, NAN}));
+  for (; i >= 0 && cloud->count < cloud->samples; cloud->count++) {
+    const point p = {candidates.at[0][i], candidates.at[1][i], candidates.at[2][i]};
+    const int32_t slot_at_zero = candidates.nearest[i] == 0 ? candidates.slot[i] : -1;
+    if (s == 0) cloud->out[cloud->count] = candidates.index[i];
+    if (s == candidates.owner[i]) t->nearest[candidates.slot[i]] = UNAVAILABLE;
+    // A sample lowers itself to 0, which is out of the way of any other threshold.
+    if (candidates.threshold.nearest == 0) candidates.nearest[i] = UNAVAILABLE;
+    i = best_in_pool(&candidates, lower_pool(&candidates, p));
+    lower_share(work, t, own, s, p, slot_at_zero);
+  }
+}
+
+static void play_round(int64_t begin, int64_t end, void* state) {
+  const job* work = state;
+  for (int64_t task = begin; task < end; task++) {
+    share* own = work->shares + task;
+    if (own->done) continue;
+    const int64_t b = task / work->share_count;
+    const int s = (int)(task % work->share_count);
+    // Prefetching would bounce the summaries between cores if they lay side by side.
+    tree t = tree_of(work->trees, b, b);
+    t.summaries = work->trees.summaries + task * t.index.node_count;
+    if (work->round > 0) {
+      take_samples(work, &t, own, s);
+    } else {
+      open_share(work, &t, own, s);
+      for (int64_t m = 0; m < own->cloud.count; m++) {
+        lower_share(work, &t, own, s, start_point(&own->cloud, m), -1);
+      }
+    }
+    own->done |= own->cloud.count == own->cloud.samples;
+    if (!own->done) make_offer(work, &t, own, s);
+  }
+}
+
+pcops_status PCOPS_VARIANT(pcops_sample_in_rounds)(pcops_context* ctx, const sampling_args* a,
+                                                   tree trees, bool* is_start, int shares) {
+  job work = {.trees = trees, .share_count = shares};
+  const int64_t* level_start = trees.index.level_start;
+  const int64_t per_group = (int64_t)shares * NODE_CHILDREN;
+  for (; level_start[1] - level_start[0] > GROUPS * per_group; level_start++) work.level++;
+  work.groups = (int)pcops_ceil_div(level_start[1] - level_start[0], per_group);
+  PCOPS_SCRATCH(ctx, work.trees.summaries, a->batch * shares * trees.index.node_count);
+  PCOPS_SCRATCH(ctx, work.shares, a->batch * shares);
+  for (int64_t b = 0; b < a->batch; b++) {
+    const sampled_cloud cloud = open_cloud(a, b, ctx->fault, is_start + b * a->n);
+    for (int s = 0; s < shares; s++) work.shares[b * shares + s] = (share){.cloud = cloud};
+  }
+  for (bool done = false; !done; work.round++) {
+    // Without a queue of tasks in between, a share stays with one thread and in its cache.
+    ctx->parallel_for(a->batch * shares, play_round, &work);
+    done = true;
+    for (int64_t b = 0; b < a->batch; b++) done &= work.shares[b * shares].done;
+  }
+  return PCOPS_OK;
+}

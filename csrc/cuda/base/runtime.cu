@@ -1,0 +1,159 @@
+#include "cuda/base/runtime.cuh"
+
+#include <algorithm>
+#include <atomic>
+#include <mutex>
+#include <set>
+#include <utility>
+
+namespace pcops {
+namespace {
+
+constexpr int kMaxDevices = 64;
+constexpr int kBaselineSharedBytes = 99 * 1024;
+
+// The driver picks among the compiled targets. The probe's launch bound tells the host which kind
+// it picked, with no launch and no copy.
+enum ProbeBound { kPlain = 32, kClusters = 64, kWgmma = 96 };
+#if defined(__CUDA_ARCH_FEAT_SM90_ALL)
+#define PROBE_BOUND kWgmma
+#elif __CUDA_ARCH__ >= 900
+#define PROBE_BOUND kClusters
+#else
+#define PROBE_BOUND kPlain
+#endif
+__global__ void __launch_bounds__(PROBE_BOUND) probe() {}
+
+struct Device {
+  std::atomic<bool> ready;
+  DeviceInfo info;
+  uint32_t* fault_word;
+};
+
+Device devices[kMaxDevices];
+std::mutex setup_mutex;
+
+// A device's first call may come during graph capture, which otherwise forbids allocation.
+cudaError_t allocate_fault_word(uint32_t** word) {
+  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+  cudaThreadExchangeStreamCaptureMode(&mode);
+  const cudaError_t error =
+      cudaHostAlloc(word, sizeof **word, cudaHostAllocMapped | cudaHostAllocPortable);
+  cudaThreadExchangeStreamCaptureMode(&mode);
+  if (error == cudaSuccess) **word = 0;
+  return error;
+}
+
+// Needs `index` to be the current device.
+pcops_status prepare(pcops_context* ctx, int index) {
+  if (index < 0 || index >= kMaxDevices) {
+    return pcops_fail(ctx, PCOPS_INVALID_ARGUMENT, "the device index must be below 64");
+  }
+  Device& device = devices[index];
+  if (device.ready) return PCOPS_OK;
+  const std::lock_guard<std::mutex> lock(setup_mutex);
+  if (device.ready) return PCOPS_OK;
+  cudaFuncAttributes loaded;
+  PCOPS_TRY(check(ctx, cudaFuncGetAttributes(&loaded, probe)));
+  DeviceInfo& info = device.info;
+  info.clusters = loaded.maxThreadsPerBlock != kPlain;
+  info.wgmma = loaded.maxThreadsPerBlock == kWgmma;
+  PCOPS_TRY(check(
+      ctx, cudaDeviceGetAttribute(&info.multiprocessors, cudaDevAttrMultiProcessorCount, index)));
+  PCOPS_TRY(check(ctx, cudaDeviceGetAttribute(&info.shared_bytes,
+                                              cudaDevAttrMaxSharedMemoryPerBlockOptin, index)));
+  PCOPS_TRY(check(ctx, allocate_fault_word(&device.fault_word)));
+  device.ready = true;
+  return PCOPS_OK;
+}
+
+const char* explain(cudaError_t error) {
+  switch (error) {
+    case cudaErrorInsufficientDriver:
+    case cudaErrorUnsupportedPtxVersion:
+      return "the NVIDIA driver is missing or older than the CUDA toolkit that built torch_pcops: "
+             "update the driver, or build from source with an older toolkit";
+    case cudaErrorNoKernelImageForDevice:
+    case cudaErrorInvalidDeviceFunction:
+      return "this build of torch_pcops has no code for this GPU: it needs compute capability 8.0 "
+             "or newer; for such a GPU, build from source with it in TORCH_CUDA_ARCH_LIST";
+    default:
+      return cudaGetErrorString(error);
+  }
+}
+
+}  // namespace
+
+DeviceInfo device_info(const pcops_context* ctx) {
+  DeviceInfo info = devices[ctx->device].info;
+  if (pcops_cuda_baseline()) {
+    info.shared_bytes = std::min(info.shared_bytes, kBaselineSharedBytes);
+    info.clusters = info.wgmma = false;
+  }
+  return info;
+}
+
+pcops_status check(pcops_context* ctx, cudaError_t error) {
+  if (error == cudaSuccess) return PCOPS_OK;
+  cudaGetLastError();  // so that the next call does not inherit it
+  return pcops_fail(ctx, PCOPS_DEVICE_ERROR, explain(error));
+}
+
+pcops_status allow_shared_memory(pcops_context* ctx, const void* kernel) {
+  static std::set<std::pair<int, const void*>> allowed;
+  const std::lock_guard<std::mutex> lock(setup_mutex);
+  if (allowed.count({ctx->device, kernel}) != 0) return PCOPS_OK;
+  cudaFuncAttributes attributes;
+  PCOPS_TRY(check(ctx, cudaFuncGetAttributes(&attributes, kernel)));
+  const int room =
+      devices[ctx->device].info.shared_bytes - static_cast<int>(attributes.sharedSizeBytes);
+  PCOPS_TRY(
+      check(ctx, cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, room)));
+  allowed.insert({ctx->device, kernel});
+  return PCOPS_OK;
+}
+
+pcops_status launch_untyped(pcops_context* ctx, const void* kernel, const Shape& shape,
+                            void** arguments) {
+  if (shape.shared_bytes > 0) {
+    if (shape.shared_bytes > static_cast<size_t>(device_info(ctx).shared_bytes)) {
+      return pcops_fail(ctx, PCOPS_DEVICE_ERROR, "a kernel needs more shared memory than exists");
+    }
+    PCOPS_TRY(allow_shared_memory(ctx, kernel));
+  }
+  cudaLaunchAttribute attributes[2] = {};
+  cudaLaunchConfig_t config = {shape.grid,     shape.block, shape.shared_bytes,
+                               stream_of(ctx), attributes,  0};
+  if (shape.cluster > 1) {
+    cudaLaunchAttribute& cluster = attributes[config.numAttrs++];
+    cluster.id = cudaLaunchAttributeClusterDimension;
+    cluster.val.clusterDim = {shape.cluster, 1, 1};
+  }
+  if (shape.cooperative) {
+    cudaLaunchAttribute& cooperative = attributes[config.numAttrs++];
+    cooperative.id = cudaLaunchAttributeCooperative;
+    cooperative.val.cooperative = 1;
+  }
+  return check(ctx, cudaLaunchKernelExC(&config, kernel, arguments));
+}
+
+}  // namespace pcops
+
+#define TEXT_(x) #x
+#define TEXT(x) TEXT_(x)
+
+const char* pcops_cuda_targets(void) { return TEXT(PCOPS_CUDA_TARGETS); }
+int pcops_cuda_version(void) { return CUDART_VERSION; }
+
+pcops_status pcops_cuda_set_device(pcops_context* ctx, int device, int* previous) {
+  *previous = device;
+  PCOPS_TRY(pcops::check(ctx, cudaGetDevice(previous)));
+  if (*previous != device) PCOPS_TRY(pcops::check(ctx, cudaSetDevice(device)));
+  return PCOPS_OK;
+}
+
+pcops_status pcops_cuda_open(pcops_context* ctx) {
+  PCOPS_TRY(pcops::prepare(ctx, ctx->device));
+  ctx->fault.word = pcops::devices[ctx->device].fault_word;
+  return PCOPS_OK;
+}

@@ -1,0 +1,99 @@
+#include "cuda/neighbors/search.cuh"
+
+namespace pcops {
+namespace {
+
+// One query's search, by a warp.
+template <typename T, typename Selector>
+struct NearestSearch {
+  static constexpr bool kChangesCourse = false;
+
+  Site<T> query;
+  Selector best;
+
+  __device__ Neighbor<T> bound() const { return best.bound; }
+  __device__ Prospect<Neighbor<T>> assess(Box<T> box) const {
+    return {{box.low.index, dist2_between(query, box)}, priority_from(query, box)};
+  }
+  __device__ bool confirm(const Box<T>&) const { return true; }
+  __device__ void visit(Site<T> p) { best.offer({p.index, dist2_between(query, p)}); }
+
+  // Reads one step ahead, to hide the latency.
+  __device__ void visit_all(const Cloud<T>& points) {
+    Site<T> next = points[lane_index()];
+    for (int start = 0; start < points.length; start += 32) {
+      const Site<T> p = next;
+      next = points[start + 32 + lane_index()];
+      visit(p);
+    }
+  }
+
+  static __device__ void answer(const pcops_knn_args& args, const SearchPlan<T>& plan, int64_t b,
+                                int64_t row, Site<T> query, Selector best) {
+    NearestSearch search = {query, best};
+    if (!plan.index.sites) {
+      const Cloud<T> points(args.pairs.points, b, args.pairs.dim, plan.fault);
+      if (!isnan(query.x)) search.visit_all(points);
+    } else if (!isnan(query.x)) {
+      walk(plan.index, b, search);
+    }
+    search.best.finish();
+    write_neighbors(search.best, args, row);
+  }
+};
+
+template <typename Selector, typename T>
+pcops_status search_with(pcops_context* ctx, const pcops_knn_args& args,
+                         const SearchPlan<T>& plan) {
+  return launch_by_warp<NearestSearch<T, Selector>, Selector>(ctx, args, plan);
+}
+
+template <typename T>
+pcops_status search(pcops_context* ctx, const pcops_knn_args& args, Method method,
+                    const SearchPlan<T>& plan) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (method.packets) return launch_by_packet(ctx, args, plan);
+    if (plan.k == 1) return search_with<WarpMinimum>(ctx, args, plan);
+  }
+  if (plan.k <= 32) return search_with<WarpList<Neighbor<T>>>(ctx, args, plan);
+  return search_with<WarpPool<Neighbor<T>>>(ctx, args, plan);
+}
+
+Method method_for(const pcops_knn_args& args) {
+  Costs costs = {0, 0, 8.5, args.k <= 4 ? 0.2 : 0};
+  if (args.pairs.dtype == PCOPS_F32 && args.k <= kPacketNeighbors) {
+    // A thread's insertions grow with k, and a warp's do not.
+    costs.scanning_packets = args.k > 8 && args.pairs.points.size > 512 ? INT64_MAX : 12'000;
+    costs.walking_packets = args.k <= 4 ? 60'000 : args.k <= 8 ? 100'000 : 400'000;
+  }
+  return choose_method(args.pairs, costs);
+}
+
+}  // namespace
+}  // namespace pcops
+
+extern "C" pcops_status pcops_knn_cuda(pcops_context* ctx, const pcops_knn_args* args) {
+  using namespace pcops;
+  return with_real(ctx, args->pairs.dtype, [&](auto type) {
+    const Method method = method_for(*args);
+    SearchPlan<decltype(type)> plan;
+    PCOPS_TRY(plan_search(ctx, args->pairs, args->k, method, false, &plan));
+    return search(ctx, *args, method, plan);
+  });
+}
+
+// One pair of indexes serves both directions.
+extern "C" pcops_status pcops_mutual_nearest_cuda(pcops_context* ctx,
+                                                  const pcops_mutual_nearest_args* args) {
+  using namespace pcops;
+  const pcops_knn_args &there = args->from[0], &back = args->from[1];
+  return with_real(ctx, there.pairs.dtype, [&](auto type) {
+    const Method first = method_for(there), second = method_for(back);
+    SearchPlan<decltype(type)> plan;
+    PCOPS_TRY(
+        plan_search(ctx, there.pairs, 1, {false, first.indexed || second.indexed}, true, &plan));
+    PCOPS_TRY(search(ctx, there, first, plan));
+    std::swap(plan.index, plan.queries);
+    return search(ctx, back, second, plan);
+  });
+}

@@ -1,0 +1,316 @@
+// A thread keeps one pack of channels, and their coefficients, while it strides down the rows.
+// Each block leaves partial sums, which a small kernel adds in a fixed order. A second pass walks
+// the rows upwards, to start with those that the first has left in the L2 cache.
+#include "common/rows/batch_norm.h"
+#include "cuda/base/runtime.cuh"
+
+namespace pcops {
+namespace {
+
+using Statistics = pcops_batch_statistics_args;
+using Forward = pcops_batch_norm_args;
+using Backward = pcops_batch_norm_backward_args;
+
+constexpr int kThreads = 256;
+constexpr int kBlocksPerMultiprocessor = 2;
+constexpr int kMaxPacks = 32;  // across a block
+constexpr int kRowsInFlight = 4;
+constexpr int kFinishChannels = 8;
+constexpr int kFinishLanes = 32;
+
+// A block is (packs, rows); the grid is (row slices, channel tiles).
+template <typename T, int N>
+struct Walker {
+  using R = Real<T>;
+  using Stored = Pack<T, N>;
+  struct Loaded {
+    Stored of[3];
+  };
+
+  int64_t rows;
+  int channels;
+  pcops_row_mask mask;
+
+  __device__ int rank() const { return threadIdx.y * blockDim.x + threadIdx.x; }
+  __device__ int size() const { return blockDim.x * blockDim.y; }
+  __device__ int tile_start() const { return blockIdx.y * blockDim.x * N; }
+  __device__ int tile_width() const { return min(blockDim.x * N, channels - tile_start()); }
+  __device__ int channel() const { return tile_start() + threadIdx.x * N; }
+
+  static __device__ Stored load(const void* feats, int64_t at) {
+    return *reinterpret_cast<const Stored*>(static_cast<const T*>(feats) + at);
+  }
+  static __device__ void store(void* feats, int64_t at, const Stored& pack) {
+    *reinterpret_cast<Stored*>(static_cast<T*>(feats) + at) = pack;
+  }
+
+  // Calls `use(at, loaded)` on this thread's packs of up to three arrays; the last two may be null.
+  // For padding it stores zeros in `out` instead, if that is given.
+  template <typename Use>
+  __device__ void each_row(bool upwards, const void* first, const void* second, const void* third,
+                           void* out, Use use) const {
+    if (channel() >= channels) return;
+    const int64_t step = int64_t{gridDim.x} * blockDim.y;
+    const int64_t stride = (upwards ? -step : step) * channels;
+    for (int64_t row = blockIdx.x * blockDim.y + threadIdx.y; row < rows;
+         row += kRowsInFlight * step) {
+      const int64_t start = upwards ? rows - 1 - row : row, at = start * channels + channel();
+      uint8_t valid[kRowsInFlight];
+      Loaded loaded[kRowsInFlight];
+#pragma unroll
+      for (int u = 0; u < kRowsInFlight; u++) {
+        if (row + u * step >= rows) continue;
+        valid[u] = mask.valid ? mask.valid[start + u * (upwards ? -step : step)] : 1;
+        loaded[u].of[0] = load(first, at + u * stride);
+        if (second) loaded[u].of[1] = load(second, at + u * stride);
+        if (third) loaded[u].of[2] = load(third, at + u * stride);
+      }
+#pragma unroll
+      for (int u = 0; u < kRowsInFlight; u++) {
+        if (row + u * step >= rows) continue;
+        if (valid[u]) {
+          use(at + u * stride, loaded[u].of);
+        } else if (out) {
+          store(out, at + u * stride, {});
+        }
+      }
+    }
+  }
+
+  // Adds up the block's two sums for each channel, into `partial` (row slices, 2, channels).
+  __device__ void leave_sums(const R (&sums)[2][N], R* partial) const {
+    __shared__ R staged[2][kThreads * N];
+#pragma unroll
+    for (int j = 0; j < 2 * N; j++) staged[j / N][rank() * N + j % N] = sums[j / N][j % N];
+    __syncthreads();
+    for (int i = rank(); i < 2 * tile_width(); i += size()) {
+      const int which = i >= tile_width(), c = i - which * tile_width();
+      R sum = 0;
+#pragma unroll 8
+      for (int y = 0; y < blockDim.y; y++) sum += staged[which][y * blockDim.x * N + c];
+      partial[(int64_t{blockIdx.x} * 2 + which) * channels + tile_start() + c] = sum;
+    }
+  }
+};
+
+// This thread's share of the coefficients, which the block computes once.
+template <typename T, int N>
+struct Affine {
+  using R = Real<T>;
+  R mean[N], scale[N], bias[N];
+
+  __device__ Affine(const Forward& a, const Walker<T, N>& walker) {
+    __shared__ R staged[3][kMaxPacks * N];
+    for (int i = walker.rank(); i < walker.tile_width(); i += walker.size()) {
+      const int c = walker.tile_start() + i;
+      const R spread = channel_value(a.variance, c, 1) + a.eps;
+      staged[0][i] = channel_value(a.mean, c, 0);
+      staged[1][i] = static_cast<R>(channel_value(a.weight, c, 1)) / sqrt(spread);
+      staged[2][i] = channel_value(a.bias, c, 0);
+    }
+    __syncthreads();
+#pragma unroll
+    for (int j = 0; j < N; j++) {
+      const int i = min(static_cast<int>(threadIdx.x) * N + j, walker.tile_width() - 1);
+      mean[j] = staged[0][i], scale[j] = staged[1][i], bias[j] = staged[2][i];
+    }
+  }
+
+  __device__ R centred(const Pack<T, N>& in, int j) const {
+    return static_cast<R>(in.at[j]) - mean[j];
+  }
+  __device__ R operator()(R x, int j) const { return fma(x, scale[j], bias[j]); }
+};
+
+#define ROW_KERNEL __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
+
+template <typename T, int N>
+ROW_KERNEL sum_moments(const Statistics a, const Walker<T, N> walker, Real<T>* partial) {
+  using R = Real<T>;
+  if (blockIdx.x + blockIdx.y + walker.rank() == 0 && tracks_batch(&a)) ++*a.batches;
+  Pack<T, N> first_row = {};
+  if (has_first_row(&a) && walker.channel() < a.channels)
+    first_row = walker.load(a.in, walker.channel());
+  R sums[2][N] = {};
+  walker.each_row(false, a.in, nullptr, nullptr, nullptr, [&](int64_t, const Pack<T, N>* in) {
+#pragma unroll
+    for (int j = 0; j < N; j++) {
+      const R x = static_cast<R>(in[0].at[j]) - static_cast<R>(first_row.at[j]);
+      sums[0][j] += x;
+      sums[1][j] = fma(x, x, sums[1][j]);
+    }
+  });
+  walker.leave_sums(sums, partial);
+}
+
+template <typename T, int N>
+ROW_KERNEL normalize(const Forward a, const Walker<T, N> walker) {
+  const Affine<T, N> affine(a, walker);
+  walker.each_row(true, a.in, a.residual, nullptr, a.out, [&](int64_t at, const Pack<T, N>* in) {
+    Pack<T, N> out;
+#pragma unroll
+    for (int j = 0; j < N; j++) {
+      Real<T> y = affine(affine.centred(in[0], j), j);
+      if (a.residual) y += static_cast<Real<T>>(in[1].at[j]);
+      out.at[j] = static_cast<T>(a.relu && y <= 0 ? 0 : y);
+    }
+    walker.store(a.out, at, out);
+  });
+}
+
+template <typename T, int N, bool kResidual>
+ROW_KERNEL sum_gradients(const Backward a, const Walker<T, N> walker, Real<T>* partial) {
+  using R = Real<T>;
+  const Affine<T, N> affine(a.forward, walker);
+  R sums[2][N] = {};
+  const auto add = [&](int64_t at, const Pack<T, N>* in) {
+    Pack<T, N> passed;
+#pragma unroll
+    for (int j = 0; j < N; j++) {
+      const R x = affine.centred(in[0], j);
+      const bool shut =
+          kResidual ? static_cast<R>(in[2].at[j]) <= 0 : a.forward.relu && affine(x, j) <= 0;
+      const R g = shut ? 0 : static_cast<R>(in[1].at[j]);
+      passed.at[j] = static_cast<T>(g);
+      sums[0][j] += g;
+      sums[1][j] = fma(g, x, sums[1][j]);
+    }
+    if (kResidual) walker.store(a.grad_residual, at, passed);
+  };
+  walker.each_row(false, a.forward.in, a.grad_out, kResidual ? a.forward.out : nullptr, nullptr,
+                  add);
+  walker.leave_sums(sums, partial);
+}
+
+// `terms` is (2, channels): the offsets, then the slopes.
+template <typename T, int N>
+ROW_KERNEL propagate(const Backward a, const Walker<T, N> walker, const Real<T>* terms) {
+  using R = Real<T>;
+  const Affine<T, N> affine(a.forward, walker);
+  R offset[N], slope[N];
+#pragma unroll
+  for (int j = 0; j < N; j++) {
+    const int c = min(walker.channel() + j, walker.channels - 1);
+    offset[j] = terms[c], slope[j] = terms[walker.channels + c];
+  }
+  walker.each_row(true, a.forward.in, a.grad_out, nullptr, a.grad_in,
+                  [&](int64_t at, const Pack<T, N>* in) {
+                    Pack<T, N> grad;
+#pragma unroll
+                    for (int j = 0; j < N; j++) {
+                      const R x = affine.centred(in[0], j);
+                      R g = a.forward.relu && affine(x, j) <= 0 ? 0 : static_cast<R>(in[1].at[j]);
+                      if (a.own_statistics) g -= fma(x, slope[j], offset[j]);
+                      grad.at[j] = static_cast<T>(g * affine.scale[j]);
+                    }
+                    walker.store(a.grad_in, at, grad);
+                  });
+}
+
+// Calls `finish(channel, sum, sum)` once for each channel, with the slices' sums added up.
+template <typename R, typename Finish>
+__device__ void add_slices(const R* partial, int slices, int channels, Finish finish) {
+  __shared__ double staged[2][kFinishLanes][kFinishChannels];
+  const int c = blockIdx.x * kFinishChannels + threadIdx.x;
+  double sums[2] = {};
+#pragma unroll 4
+  for (int64_t slice = threadIdx.y; slice < slices && c < channels; slice += kFinishLanes) {
+    for (int which = 0; which < 2; which++)
+      sums[which] += partial[(slice * 2 + which) * channels + c];
+  }
+  for (int which = 0; which < 2; which++) staged[which][threadIdx.y][threadIdx.x] = sums[which];
+  __syncthreads();
+  if (threadIdx.y != 0 || c >= channels) return;
+  for (int y = 1; y < kFinishLanes; y++) {
+    for (int which = 0; which < 2; which++) sums[which] += staged[which][y][threadIdx.x];
+  }
+  finish(c, sums[0], sums[1]);
+}
+
+template <typename R>
+__global__ void finish_moments(const Statistics a, const R* partial, int slices) {
+  add_slices(partial, slices, a.channels,
+             [&](int c, double sum, double squares) { finish_statistics(&a, c, sum, squares); });
+}
+
+template <typename R>
+__global__ void finish_terms(const Backward a, const R* partial, int slices, R* terms) {
+  add_slices(partial, slices, a.forward.channels, [&](int c, double sum, double moment) {
+    const gradient_terms found = finish_gradients(&a, c, sum, moment);
+    terms[c] = found.offset;
+    terms[a.forward.channels + c] = found.slope;
+  });
+}
+
+Shape finish_shape(int64_t channels) {
+  return {blocks_for(channels, kFinishChannels), {kFinishChannels, kFinishLanes}};
+}
+
+// Calls `run(walker, shape)` with the widest packs that `arrays` allow.
+template <typename Run>
+pcops_status with_walker(pcops_context* ctx, pcops_dtype dtype, int64_t rows, int64_t channels,
+                         pcops_row_mask mask, std::initializer_list<const void*> arrays, Run run) {
+  const auto shape = [&](int pack) {
+    const int64_t packs = channels / pack;
+    const unsigned tiles = blocks_for(packs, kMaxPacks), across = blocks_for(packs, tiles);
+    const unsigned down = kThreads / across;
+    const unsigned resident = device_info(ctx).multiprocessors * kBlocksPerMultiprocessor;
+    const unsigned slices =
+        pcops_clamp(resident / tiles, 1, blocks_for(rows, down * kRowsInFlight));
+    return Shape{{slices, tiles}, {across, down}};
+  };
+  return with_floating(ctx, dtype, [&](auto element) {
+    using T = decltype(element);
+    constexpr int kPack = 16 / sizeof(T);
+    bool packed = channels % kPack == 0;
+    for (const void* array : arrays) packed &= aligned(array, 16);
+    return packed ? run(Walker<T, kPack>{rows, static_cast<int>(channels), mask}, shape(kPack))
+                  : run(Walker<T, 1>{rows, static_cast<int>(channels), mask}, shape(1));
+  });
+}
+
+template <typename T, int N>
+pcops_status run(pcops_context* ctx, const Statistics& a, Walker<T, N> walker, const Shape& shape) {
+  Real<T>* partial;
+  PCOPS_SCRATCH(ctx, partial, shape.grid.x * 2 * a.channels);
+  PCOPS_TRY(launch(ctx, sum_moments<T, N>, shape, a, walker, partial));
+  return launch(ctx, finish_moments<Real<T>>, finish_shape(a.channels), a, partial, shape.grid.x);
+}
+
+template <typename T, int N>
+pcops_status run(pcops_context* ctx, const Forward& a, Walker<T, N> walker, const Shape& shape) {
+  return launch(ctx, normalize<T, N>, shape, a, walker);
+}
+
+template <typename T, int N>
+pcops_status run(pcops_context* ctx, const Backward& a, Walker<T, N> walker, const Shape& shape) {
+  Real<T>* terms;
+  PCOPS_SCRATCH(ctx, terms, (shape.grid.x + 1) * 2 * a.forward.channels);
+  Real<T>* partial = terms + 2 * a.forward.channels;
+  PCOPS_TRY(launch(ctx, a.grad_residual ? sum_gradients<T, N, true> : sum_gradients<T, N, false>,
+                   shape, a, walker, partial));
+  PCOPS_TRY(launch(ctx, finish_terms<Real<T>>, finish_shape(a.forward.channels), a, partial,
+                   shape.grid.x, terms));
+  return launch(ctx, propagate<T, N>, shape, second_pass(&a), walker, terms);
+}
+
+}  // namespace
+
+extern "C" pcops_status pcops_batch_statistics_cuda(pcops_context* ctx, const Statistics* a) {
+  return with_walker(ctx, a->dtype, a->rows, a->channels, a->mask, {a->in},
+                     [&](auto walker, const Shape& shape) { return run(ctx, *a, walker, shape); });
+}
+
+extern "C" pcops_status pcops_batch_norm_cuda(pcops_context* ctx, const Forward* a) {
+  return with_walker(ctx, a->dtype, a->rows, a->channels, a->mask, {a->in, a->residual, a->out},
+                     [&](auto walker, const Shape& shape) { return run(ctx, *a, walker, shape); });
+}
+
+extern "C" pcops_status pcops_batch_norm_backward_cuda(pcops_context* ctx, const Backward* a) {
+  const Forward& f = a->forward;
+  return with_walker(ctx, f.dtype, f.rows, f.channels, f.mask,
+                     {f.in, f.out, a->grad_out, a->grad_in, a->grad_residual},
+                     [&](auto walker, const Shape& shape) { return run(ctx, *a, walker, shape); });
+}
+
+}  // namespace pcops

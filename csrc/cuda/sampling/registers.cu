@@ -1,0 +1,159 @@
+// Sampling a small cloud in one block's registers, with one barrier for several samples.
+//
+// Lane l of every warp holds points l, l + 32, ...: a column. Each column's furthest point is a
+// candidate, and the largest runner-up bounds all other points. Distances only fall, so sampling
+// among the 32 candidates, which every warp does for itself, is exact down to that bound.
+#include "cuda/sampling/sampling.cuh"
+
+namespace pcops::sampling {
+namespace {
+
+constexpr int kWarps = 4;  // one for each scheduler, since more would repeat the same choices
+constexpr int kThreads = 32 * kWarps;
+constexpr unsigned kLaneBits = 31;
+
+template <typename Best, typename T>
+struct BestTwo {
+  Best best;
+  T second;
+};
+
+template <typename T>
+using Claim = BestTwo<Key<T>, T>;
+
+template <typename T>
+struct Claims {
+  Key<T> best[kThreads];
+  T second[kThreads];
+};
+
+template <int kCount, typename T>
+__device__ BestTwo<T, T> best_two(const T* distances) {
+  if constexpr (kCount == 2) {
+    return {fmax(distances[0], distances[1]), fmin(distances[0], distances[1])};
+  } else {
+    const auto a = best_two<kCount / 2>(distances),
+               b = best_two<kCount / 2>(distances + kCount / 2);
+    return {fmax(a.best, b.best), fmax(fmin(a.best, b.best), fmax(a.second, b.second))};
+  }
+}
+
+template <typename T>
+__device__ Claim<T> merge(const Claim<T>& a, const Claim<T>& b) {
+  const T loser = fmin(distance_in<T>(a.best), distance_in<T>(b.best));
+  return {a.best > b.best ? a.best : b.best, fmax(loser, fmax(a.second, b.second))};
+}
+
+// The best of this lane's column. Another barrier must pass before `claims` is used again.
+template <typename T, int kHeld>
+__device__ Claim<T> column_claim(const T (&nearest)[kHeld], Claims<T>& claims) {
+  const auto [top, second] = best_two<kHeld>(nearest);
+  int at = kHeld - 1;
+#pragma unroll
+  for (int k = kHeld - 2; k >= 0; k--) at = nearest[k] == top ? k : at;
+  claims.best[threadIdx.x] = key_of(top, order_of(at * kThreads + threadIdx.x));
+  claims.second[threadIdx.x] = second;
+  __syncthreads();
+  const auto of_warp = [&](int w) {
+    return Claim<T>{claims.best[32 * w + lane()], claims.second[32 * w + lane()]};
+  };
+  static_assert(kWarps == 4);
+  return merge<T>(merge<T>(of_warp(0), of_warp(1)), merge<T>(of_warp(2), of_warp(3)));
+}
+
+// Once every distance is 0, the points that are left follow in order. Returns the new count.
+template <typename T>
+__device__ int take_duplicates(const Cloud<T>& cloud, Point<T>* points, int count) {
+  __syncthreads();
+#pragma unroll 1
+  for (int m = threadIdx.x; m < count; m += kThreads) points[cloud.out[m]].nearest = 0;
+  __syncthreads();
+#pragma unroll 1
+  for (int i = lane(); i - lane() < cloud.length && count < cloud.samples; i += 32) {
+    const bool free = points[i].nearest > 0;
+    const unsigned lanes = __ballot_sync(kFullWarp, free);
+    const int at = count + __popc(lanes & lanes_below());
+    if (free && warp() == 0 && at < cloud.samples) cloud.out[at] = i;
+    count += __popc(lanes);
+  }
+  return count;
+}
+
+// Without the bound of one block, the compiler saves registers by updating one point after another.
+template <typename T, int kHeld>
+__global__ void __launch_bounds__(kThreads, 1) sample_resident(const Job job) {
+  auto* claims = shared_as<Claims<T>>();  // two, for alternate rounds
+  // By index. `nearest` stays infinite here, or 0 for a point that cannot be taken.
+  auto* points = reinterpret_cast<Point<T>*>(claims + 2);
+  const Cloud<T> cloud(job, blockIdx.x, true);
+#pragma unroll 4
+  for (int i = threadIdx.x; i < kHeld * kThreads; i += kThreads) {
+    const Point<T> p = i < cloud.length ? cloud.point(i) : Point<T>{};
+    points[i] = {p.x, p.y, p.z, i < cloud.length && cloud.is_free(i, p) ? p.nearest : 0};
+  }
+  __syncthreads();
+  Point<T> held[kHeld];
+  T nearest[kHeld];
+#pragma unroll
+  for (int k = 0; k < kHeld; k++) {
+    held[k] = points[k * kThreads + threadIdx.x];
+    nearest[k] = held[k].nearest;
+  }
+  const auto lower = [&](const Point<T> sample) {
+#pragma unroll
+    for (int k = 0; k < kHeld; k++) nearest[k] = fmin(nearest[k], dist2(held[k], sample));
+  };
+
+  int count = 0;
+#pragma unroll 1
+  for (const int opened = uniform(cloud.opened); count < opened; count++) {
+    lower(points[cloud.start(count)]);
+  }
+#pragma unroll 1
+  for (int half = 0; count < cloud.samples; half ^= 1) {
+    const Claim<T> claim = column_claim(nearest, claims[half]);
+    const int index = index_of(claim.best);
+    const Point<T> candidate = points[index];
+    const unsigned bound = warp_max(top_word(claim.second)) | kLaneBits;
+    const Key<T> best = warp_max(claim.best);
+    if (best >> 32 == 0) break;
+    T distance = distance_in<T>(claim.best);
+    Point<T> sample = points[index_of(best)];
+    int winner = index_of(best) % 32, taken_as = -1;
+    // After the first sample, a rounded distance and its lane share one reduction. The round ends
+    // when the rounding leaves any doubt.
+    bool certain;
+#pragma unroll 1
+    do {
+      taken_as = winner == lane() ? count : taken_as;
+      distance = fmin(distance, dist2(candidate, sample));
+      const unsigned own = (top_word(distance) & ~kLaneBits) | lane(), top = warp_max(own);
+      lower(sample);
+      winner = top & kLaneBits;
+      sample = {__shfl_sync(kFullWarp, candidate.x, top), __shfl_sync(kFullWarp, candidate.y, top),
+                __shfl_sync(kFullWarp, candidate.z, top)};
+      certain = __all_sync(kFullWarp, ((own ^ top) - 1 >= kLaneBits) & (top > bound));
+    } while ((++count < cloud.samples) & certain);
+    if (taken_as >= 0 && warp() == 0) cloud.out[taken_as] = index;
+  }
+  if (count < cloud.samples) cloud.pad_from(take_duplicates(cloud, points, count));
+}
+
+template <typename T, int kHeld = 2>
+pcops_status launch_resident(pcops_context* ctx, const Job& job) {
+  if constexpr (kHeld * kThreads < kMostResident<T>) {
+    if (job.args.n > kHeld * kThreads) return launch_resident<T, 2 * kHeld>(ctx, job);
+  }
+  const size_t bytes = 2 * sizeof(Claims<T>) + kHeld * kThreads * sizeof(Point<T>);
+  return launch(ctx, sample_resident<T, kHeld>,
+                {static_cast<unsigned>(job.args.batch), kThreads, bytes}, job);
+}
+
+}  // namespace
+
+pcops_status sample_in_registers(pcops_context* ctx, const Job& job) {
+  return with_real(ctx, job.args.dtype,
+                   [&](auto zero) { return launch_resident<decltype(zero)>(ctx, job); });
+}
+
+}  // namespace pcops::sampling

@@ -1,0 +1,252 @@
+// Sampling in rounds, with one exchange between a cloud's blocks for many samples.
+//
+// Distances only fall. So if the candidates are all the points with keys above some threshold,
+// sampling among them alone is exact for as long as the chosen keys stay above it. A round is:
+//   offer     each block lists its best points, and the threshold that they reach
+//   exchange  every block reads every list, and keeps what reaches the highest threshold
+//   accept    every block finds the same run of samples among those candidates, in parallel
+//   lower     each block applies them to its share
+// A round is bound by latency, so its steps have fixed sizes and few branches.
+#include <cooperative_groups.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "cuda/sampling/rounds_select.cuh"
+
+namespace pcops::sampling {
+namespace {
+
+constexpr int kTile = kCandidates / kWarps;  // what a warp compares with all the others
+
+template <typename T>
+struct Space {
+  union {
+    SortSpace sort;
+    OfferSpace<T> offers;
+  };
+  List<T, kCandidates> ranked;
+  Point<T> samples[kCandidates];
+  int sample_count;
+  Hits hits[kWarps];
+  // The first earlier candidate that would lower each one, or else itself.
+  unsigned blockers[kCandidates];
+  // The least distance that a sample may have: above that of any candidate lowered by its blocker.
+  Bits<T> floor;
+};
+
+struct Plan {
+  int blocks;    // for each cloud
+  int quota;     // the most points that a block offers
+  int slots;     // the room in each share
+  uint4* mail;   // null if a cloud has one block
+  char* shares;  // null if they fit in shared memory
+};
+
+// Combines each of a tile's values over the warp, and gives lane l the one at l % kTile.
+template <typename Reduce>
+__device__ unsigned reduce_tile(const unsigned (&values)[kTile], Reduce reduce) {
+  unsigned own = 0;
+  for (int t = 0; t < kTile; t++) {
+    const unsigned reduced = reduce(values[t]);
+    if (lane() % kTile == t) own = reduced;
+  }
+  return own;
+}
+
+// Puts the best of `count` offers in order.
+template <typename T>
+__device__ void rank_offers(Space<T>& s, int count, int base) {
+  const List<T, kOffers>& offers = s.offers.list;
+  if (threadIdx.x == 0) s.floor = 0;
+#pragma unroll 1
+  for (; base < count; base += kCandidates) {
+    const auto tile = *reinterpret_cast<const Pack<Key<T>, kTile>*>(offers.keys + base);
+    unsigned ranks[kTile] = {};
+#pragma unroll 1
+    for (int chunk = 0; chunk < count; chunk += 64) {
+      for (int r = 0, j = chunk + lane(); r < 2; r++, j += 32) {
+        const Key<T> other = j < count ? offers.keys[j] : 0;
+        for (int t = 0; t < kTile; t++) ranks[t] += (tile.at[t] - other) >> (8 * sizeof other - 1);
+      }
+    }
+    const int i = base + lane() % kTile;
+    const unsigned rank =
+        reduce_tile(ranks, [](unsigned x) { return __reduce_add_sync(kFullWarp, x); });
+    if (lane() < kTile && i < count && rank < kCandidates) {
+      s.ranked.put(rank, offers.points[i], offers.keys[i], offers.slots[i]);
+    }
+  }
+  __syncthreads();
+}
+
+template <typename T>
+__device__ void find_blockers(Space<T>& s, int count, int base) {
+  // A mark is the sign of a distance's change, over the complement of a candidate's place.
+  constexpr unsigned kLowers = 1U << 31;
+  const Point<T>* points = s.ranked.points;
+  if (base < count) {
+    Point<T> tile[kTile];
+    unsigned marks[kTile];
+    for (int t = 0; t < kTile; t++) {
+      tile[t] = points[base + t];
+      marks[t] = ~(base + t);
+    }
+#pragma unroll 1
+    for (int chunk = base / 32; chunk >= 0; chunk--) {
+      const unsigned j = 32 * chunk + lane();
+      const Point<T> other = points[j];
+      for (int t = 0; t < kTile; t++) {
+        const Bits<T> change = bits_of(dist2(tile[t], other)) - bits_of(tile[t].nearest);
+        marks[t] =
+            max(marks[t], (static_cast<unsigned>(change >> (8 * sizeof(T) - 32)) | ~kLowers) & ~j);
+      }
+    }
+    const unsigned i = base + lane() % kTile;
+    const unsigned blocker =
+        ~reduce_tile(marks, [](unsigned x) { return __reduce_max_sync(kFullWarp, x); });
+    const T lowered = dist2(points[i], points[blocker]), last = points[count - 1].nearest;
+    if (lane() < kTile && i < count) {
+      s.blockers[i] = blocker;
+      if (blocker != i && lowered >= last) atomicMax(&s.floor, bits_of(lowered) + 1);
+    }
+  }
+  __syncthreads();
+}
+
+// The samples are the unblocked candidates, down to the floor or to one whose blocker is blocked.
+// Lists and retires them, writes the first `room` to `out`, and returns their number.
+template <typename T>
+__device__ int accept(Space<T>& s, int count, unsigned* orders, int64_t* out, int room) {
+  constexpr int kChunks = kCandidates / 32;
+  if (const int chunk = uniform(warp()); chunk < kChunks) {
+    unsigned stop = count, blockers[kChunks];
+    for (int r = 0; r < kChunks; r++) {
+      const unsigned i = 32 * r + lane();
+      blockers[r] = s.blockers[i] % kCandidates;
+      const bool stops =
+          (s.blockers[blockers[r]] != blockers[r]) | (s.ranked.keys[i] >> 32 < s.floor);
+      stop = min(stop, stops ? i : kCandidates);
+    }
+    const int own = threadIdx.x, slot = s.ranked.slots[own], index = index_of(s.ranked.keys[own]);
+    const Point<T> point = s.ranked.points[own];
+    stop = __reduce_min_sync(kFullWarp, stop);
+    int total = 0, at = -1;
+    for (int r = 0; r < kChunks; r++) {
+      const unsigned i = 32 * r + lane();
+      const bool taken = (blockers[r] == i) & (i < stop);
+      const unsigned lanes = __ballot_sync(kFullWarp, taken);
+      at = (r == chunk) & taken ? total + __popc(lanes & lanes_below()) : at;
+      total += __popc(lanes);
+    }
+    if (own == 0) s.sample_count = total;
+    if (at >= 0) {
+      s.samples[at] = point;
+      if (slot >= 0) orders[slot] = 0;
+      if (at < room) out[at] = index;
+    }
+  }
+  __syncthreads();
+  return uniform(s.sample_count);
+}
+
+// Makes up to kCandidates starts, from `first` on, the samples of a round, and returns their
+// number.
+template <typename T>
+__device__ int take_starts(Space<T>& s, const Cloud<T>& cloud, int first) {
+  const int count = min(cloud.opened - first, kCandidates);
+  __syncthreads();
+  if (threadIdx.x < count) s.samples[threadIdx.x] = cloud.point(cloud.start(first + threadIdx.x));
+  __syncthreads();
+  return uniform(count);
+}
+
+template <typename T>
+__device__ Mail open_mail(const Plan& plan, int b, int block) {
+  const int each = plan.quota + 1, packets = 2 * kPackets<T> * each;
+  if (!plan.mail) return {};
+#pragma unroll 1
+  for (int at = threadIdx.x; at < packets; at += kThreads)
+    plan.mail[blockIdx.x * packets + at] = {};
+  cooperative_groups::this_grid().sync();
+  return {plan.mail + b * plan.blocks * packets, each, each * plan.blocks, each * block};
+}
+
+template <typename T>
+constexpr size_t kSlotBytes = sizeof(Point<T>) + sizeof(unsigned);
+
+template <typename T, int kRows>
+__global__ void __launch_bounds__(kThreads, 1) sample_rounds(const Job job, const Plan plan) {
+  Space<T>& s = *shared_as<Space<T>>();
+  const int b = blockIdx.x / plan.blocks, block = blockIdx.x % plan.blocks;
+  Mail mail = open_mail<T>(plan, b, block);
+  const Cloud<T> cloud(job, b, block == 0);
+  Share<T, kRows> share;
+  share.points = reinterpret_cast<Point<T>*>(
+      plan.shares ? plan.shares + blockIdx.x * kSlotBytes<T> * plan.slots
+                  : reinterpret_cast<char*>(&s + 1));
+  share.orders = reinterpret_cast<unsigned*>(share.points + plan.slots);
+  share.fill(cloud, block, plan.blocks, s.sort);
+
+  const int tile = uniform(warp() * kTile);
+  int count = 0;
+  for (unsigned window = ~0U;;) {
+    int fresh;
+    if (count < cloud.opened) {
+      fresh = take_starts(s, cloud, count);
+    } else {
+      const Key<T> threshold = offer(share, s.offers, plan.quota, window);
+      if (plan.mail) exchange(s.offers, threshold, mail);
+      const int offers = uniform(plan.mail ? s.offers.count : s.offers.own_count);
+      if (offers == 0) break;
+      rank_offers(s, offers, tile);
+      find_blockers(s, min(offers, kCandidates), tile);
+      fresh = accept(s, min(offers, kCandidates), share.orders, cloud.out + count,
+                     block == 0 ? cloud.samples - count : 0);
+    }
+    count += min(fresh, cloud.samples - count);
+    if (count == cloud.samples) break;
+    share.lower(s.samples, fresh, s.hits[warp()]);
+  }
+  if (block == 0) cloud.pad_from(count);
+}
+
+// Candidates fall among the blocks at random, and the fullest block sets the threshold. The aim
+// is below kCandidates, because any excess costs a second pass of ranking.
+int quota_for(int blocks) {
+  const double mean = 0.75 * kCandidates / blocks;
+  const auto quota = static_cast<int>(std::ceil(mean + std::sqrt(1.3 * mean * std::log(blocks))));
+  return std::min(quota, kOffers / blocks - 1);
+}
+
+template <typename T, int kRows>
+pcops_status launch_rounds(pcops_context* ctx, const Job& job, Plan plan) {
+  plan.slots = pcops_round_up(pcops_ceil_div(job.args.n, plan.blocks), 32 * kRows);
+  const int64_t blocks = job.args.batch * plan.blocks;
+  const size_t share_bytes = plan.slots * kSlotBytes<T>;
+  const bool fits = sizeof(Space<T>) + share_bytes <= size_t(device_info(ctx).shared_bytes);
+  if (!fits) PCOPS_SCRATCH(ctx, plan.shares, blocks * share_bytes);
+  if (plan.blocks > 1) PCOPS_SCRATCH(ctx, plan.mail, blocks * 2 * kPackets<T> * (plan.quota + 1));
+  const Shape shape = {static_cast<unsigned>(blocks), kThreads,
+                       sizeof(Space<T>) + (fits ? share_bytes : 0), 1, plan.blocks > 1};
+  return launch(ctx, sample_rounds<T, kRows>, shape, job, plan);
+}
+
+}  // namespace
+
+int blocks_per_cloud(const pcops_context* ctx, const sampling_args& a) {
+  const int64_t most = pcops_clamp(device_info(ctx).multiprocessors / a.batch, 1, kOffers / 5);
+  return pcops_min(pcops_ceil_div(a.n, 1024), most);
+}
+
+pcops_status sample_in_rounds(pcops_context* ctx, const Job& job) {
+  const sampling_args& a = job.args;
+  Plan plan = {blocks_per_cloud(ctx, a)};
+  plan.quota = quota_for(plan.blocks);
+  if (a.dtype == PCOPS_F64) return launch_rounds<double, 2>(ctx, job, plan);
+  // Smaller leaves keep every warp busy on a small share.
+  if (a.n <= 1536 * plan.blocks) return launch_rounds<float, 2>(ctx, job, plan);
+  return launch_rounds<float, 4>(ctx, job, plan);
+}
+
+}  // namespace pcops::sampling

@@ -1,0 +1,183 @@
+// What the sampling kernels share: keys, their reductions, and a cloud with its starts.
+#pragma once
+
+#include "common/sampling/starts.h"
+#include "cuda/base/runtime.cuh"
+
+namespace pcops::sampling {
+
+// The next sample is the point with the largest key: the bits of its distance above its `order`,
+// the complement of its index. A point that cannot be taken has distance 0, order 0 and so key 0.
+template <typename T>
+using Key = std::conditional_t<sizeof(T) == 4, uint64_t, unsigned __int128>;
+template <typename T>
+using Bits = std::conditional_t<sizeof(T) == 4, unsigned, unsigned long long>;
+
+__device__ inline Bits<float> bits_of(float x) { return __float_as_uint(x); }
+__device__ inline Bits<double> bits_of(double x) { return __double_as_longlong(x); }
+__device__ inline float from_bits(Bits<float> bits) { return __uint_as_float(bits); }
+__device__ inline double from_bits(Bits<double> bits) { return __longlong_as_double(bits); }
+
+template <typename T>
+__device__ unsigned top_word(T distance) {
+  return bits_of(distance) >> (8 * sizeof(T) - 32);
+}
+
+__device__ inline unsigned order_of(int index) { return ~static_cast<unsigned>(index); }
+template <typename T>
+__device__ Key<T> key_of(T distance, unsigned order) {
+  return Key<T>{bits_of(distance)} << 32 | order;
+}
+template <typename T>
+__device__ T distance_in(Key<T> key) {
+  return from_bits(static_cast<Bits<T>>(key >> 32));
+}
+// -1 for key 0.
+template <typename K>
+__device__ int index_of(K key) {
+  return static_cast<int>(~static_cast<unsigned>(key));
+}
+
+// Tells the compiler that a whole warp holds `value`, which spares the code for divergence.
+__device__ inline int uniform(int value) { return __shfl_sync(kFullWarp, value, 0); }
+
+// The block's dynamic shared memory. Left to itself, the compiler would work out the address again
+// at each use, from a slow special register.
+template <typename T>
+__device__ T* shared_as() {
+  extern __shared__ __align__(128) char shared[];
+  return static_cast<T*>(
+      __cvta_shared_to_generic(static_cast<unsigned>(uniform(__cvta_generic_to_shared(shared)))));
+}
+
+__device__ inline int lane() { return threadIdx.x % 32; }
+__device__ inline int warp() { return threadIdx.x / 32; }
+__device__ inline unsigned lanes_below() { return (1U << lane()) - 1; }
+
+// The hardware reduces 32 bits at a time.
+template <typename U>
+__device__ U warp_max(U value) {
+  constexpr int kWords = sizeof(U) == 16 ? 3 : sizeof(U) / 4;
+  U top = 0;
+  bool tied = true;
+#pragma unroll
+  for (int shift = 32 * (kWords - 1); shift >= 0; shift -= 32) {
+    const auto word = static_cast<unsigned>(value >> shift);
+    const unsigned best = __reduce_max_sync(kFullWarp, tied ? word : 0);
+    tied &= word == best;
+    top |= U{best} << shift;
+  }
+  return top;
+}
+
+// Bits that order as the numbers do, negative ones included.
+template <typename T>
+__device__ Bits<T> ordered_bits(T x) {
+  constexpr Bits<T> kSign = Bits<T>{1} << (8 * sizeof(T) - 1);
+  return x < 0 ? ~bits_of(x) : bits_of(x) | kSign;
+}
+
+// No value may be NaN.
+template <typename T>
+__device__ T warp_highest(T value) {
+  constexpr Bits<T> kSign = Bits<T>{1} << (8 * sizeof(T) - 1);
+  const Bits<T> top = warp_max(ordered_bits(value));
+  return from_bits(top & kSign ? top ^ kSign : ~top);
+}
+
+// One barrier. Another must pass before `tops`, with an element per warp, is used again.
+template <typename U>
+__device__ U block_max(U value, U* tops, int warps) {
+  value = warp_max(value);
+  if (lane() == 0) tops[warp()] = value;
+  __syncthreads();
+  return warp_max(lane() < warps ? tops[lane()] : U{0});
+}
+
+template <typename T>
+struct alignas(16) Point {
+  T x, y, z;
+  T nearest;  // the squared distance to the nearest sample
+};
+
+__device__ inline float dist2(float x, float y, float z) { return pcops_dist2_f32(x, y, z); }
+__device__ inline double dist2(double x, double y, double z) { return pcops_dist2_f64(x, y, z); }
+template <typename T>
+__device__ T dist2(const Point<T>& p, const Point<T>& q) {
+  return dist2(p.x - q.x, p.y - q.y, p.z - q.z);
+}
+
+template <typename T>
+__device__ bool is_finite(const T* point, int dims) {
+  bool finite = true;
+  for (int c = 0; c < dims; c++) finite &= isfinite(point[c]);
+  return finite;
+}
+
+constexpr unsigned kUnused = ~0U;
+
+struct Job {
+  sampling_args args;
+  pcops_fault_flag fault;
+  // Null unless there are several starts, which an earlier kernel has then copied to `args.out`.
+  unsigned* first_use;  // (batch, n): a point's first position among the starts, or kUnused
+  int* opened;          // (batch,): how many were copied
+};
+
+template <typename T>
+struct Cloud {
+  const T* points;
+  int64_t* out;
+  const unsigned* first_use;
+  int dims, length, samples;
+  int opened;  // the number of samples that the starts supply
+  int only_start = -1;
+
+  __device__ Cloud(const Job& job, int64_t b, bool writes)
+      : points(static_cast<const T*>(job.args.points) + b * job.args.n * job.args.dims),
+        out(job.args.out + b * job.args.samples),
+        first_use(job.first_use ? job.first_use + b * job.args.n : nullptr),
+        dims(job.args.dims),
+        length(pcops_length(job.args.lengths, b, job.args.n, job.fault)),
+        samples(job.args.samples) {
+    if (first_use) {
+      opened = job.opened[b];
+      return;
+    }
+    if (sampling_start_count(&job.args) == 1) {
+      only_start = sampling_start(&job.args, b, 0, length, job.fault);
+    }
+    opened = only_start >= 0 && is_finite(row(only_start), dims);
+    if (opened && writes && threadIdx.x == 0) out[0] = only_start;
+  }
+
+  __device__ const T* row(int i) const { return points + int64_t{i} * dims; }
+  __device__ int start(int s) const { return first_use ? out[s] : only_start; }
+  __device__ bool is_start(int i) const {
+    return first_use ? first_use[i] != kUnused : i == only_start;
+  }
+
+  // For up to three dimensions. Fewer are placed so that dist2 sums them in order.
+  __device__ Point<T> point(int i) const {
+    const T* p = row(i);
+    return {dims > 1 ? p[dims == 2] : 0, p[dims == 3], dims == 3 ? p[2] : 0, INFINITY};
+  }
+  __device__ bool is_free(int i, const Point<T>& p) const {
+    return isfinite(p.x) && isfinite(p.y) && isfinite(p.z) && !is_start(i);
+  }
+
+  __device__ void pad_from(int count) const {
+#pragma unroll 1
+    for (unsigned m = count + threadIdx.x; m < samples; m += blockDim.x) out[m] = -1;
+  }
+};
+
+// The two fast paths, for up to three dimensions. The first takes at most kMostResident points.
+template <typename T>
+constexpr int kMostResident = 16384 / sizeof(T);
+pcops_status sample_in_registers(pcops_context* ctx, const Job& job);
+
+int blocks_per_cloud(const pcops_context* ctx, const sampling_args& a);
+pcops_status sample_in_rounds(pcops_context* ctx, const Job& job);
+
+}  // namespace pcops::sampling

@@ -1,0 +1,103 @@
+// What the two kernels of the weight gradient share.
+//
+// Each offset's pairs are dealt to a number of slots in proportion to their count, and a block sums
+// one slot's pairs for one tile of channels. A slot takes every n-th step rather than one stretch,
+// so all blocks sweep the rows together and find them in L2. A last kernel adds the slots in order.
+#pragma once
+
+#include "cuda/sparse_conv/operands.cuh"
+#include "cuda/sparse_conv/plan.cuh"
+#include "cuda/sparse_conv/ptx/mma.cuh"
+
+namespace pcops {
+
+struct WeightGradient {
+  PairLists<const int2> lists;
+  int offsets;
+  Rows feats, grad_out;
+  int slots, tiles_in, tiles_out;  // the grid is their product, with the last running fastest
+  int padded_in, padded_out;
+  void* partials;  // (slots, padded_in, padded_out) Real<T>
+  int2* spans;     // each offset's first slot, and how many it has
+
+  __device__ int list_of(int k) const { return k < lists.lists ? k : offsets - 1 - k; }
+  __device__ int pair_count(int k) const {
+    return min(max(__ldg(lists.length(list_of(k))).x, 0), lists.capacity);
+  }
+};
+
+// A block's work: part `part` of `parts` of one offset's pairs. `parts` is 0 if it has none.
+struct Share {
+  const int2* pairs;
+  int count;
+  bool swapped;
+  int part, parts;
+  int slot, tile_in, tile_out;
+
+  // Starts copying a pair to shared memory; one past the end becomes (0, 0), which is no row.
+  __device__ void fetch(int2* to, int64_t pair) const {
+    copy_or_zero<8>(shared_address(to), pairs + (pair < count ? pair : 0), pair < count);
+  }
+  __device__ unsigned input(int2 pair) const { return swapped ? pair.y : pair.x; }
+  __device__ unsigned output(int2 pair) const { return swapped ? pair.x : pair.y; }
+};
+
+// For whole warps. Finds the smallest quota of pairs with which the slots suffice.
+__device__ inline Share find_share(const WeightGradient& g) {
+  constexpr unsigned kUnit = 64;
+  const int lane = threadIdx.x % 32;
+  const auto units_of = [&](int k) { return k < g.offsets ? g.pair_count(k) / kUnit + 1 : 0; };
+  const unsigned own_units = units_of(lane);
+  const auto parts_of = [&](int k, unsigned quota) {
+    return ((k < 32 ? own_units : units_of(k)) + quota - 1) / quota;
+  };
+  unsigned quota = g.lists.capacity / kUnit + 1;
+  for (unsigned too_few = 0; too_few + 1 < quota;) {
+    const unsigned middle = (too_few + quota) / 2;
+    unsigned needed = 0;
+    for (int k = lane; k < g.offsets; k += 32)
+      needed = min(needed + parts_of(k, middle), g.slots + 1U);
+    (__reduce_add_sync(kFullWarp, needed) <= g.slots ? quota : too_few) = middle;
+  }
+  Share share = {};
+  share.tile_out = blockIdx.x % g.tiles_out;
+  share.tile_in = blockIdx.x / g.tiles_out % g.tiles_in;
+  share.slot = blockIdx.x / g.tiles_out / g.tiles_in;
+  for (int first_offset = 0, first_slot = 0; first_offset < g.offsets; first_offset += 32) {
+    const int parts = parts_of(first_offset + lane, quota);
+    int end = parts;
+    for (int step = 1; step < 32; step *= 2) {
+      const int lower = __shfl_up_sync(kFullWarp, end, step);
+      if (lane >= step) end += lower;
+    }
+    end += first_slot;
+    if (const unsigned later = __ballot_sync(kFullWarp, end > share.slot)) {
+      const int owner = __ffs(later) - 1, k = first_offset + owner;
+      share.parts = __shfl_sync(kFullWarp, parts, owner);
+      share.part = share.slot - __shfl_sync(kFullWarp, end - parts, owner);
+      share.pairs = g.lists.pairs(g.list_of(k));
+      share.count = g.pair_count(k);
+      share.swapped = g.list_of(k) != k;
+      if (share.part + share.tile_in + share.tile_out + threadIdx.x == 0)
+        g.spans[k] = make_int2(share.slot, share.parts);
+      break;
+    }
+    first_slot = __shfl_sync(kFullWarp, end, 31);
+  }
+  return share;
+}
+
+struct WeightGradientKernel {
+  void (*function)(WeightGradient);
+  int threads, shared_bytes;
+  int resident;  // blocks on one multiprocessor
+  int tile_in, tile_out;
+};
+
+// For every GPU, type and shape.
+WeightGradientKernel warp_weight_gradient(const pcops_sparse_weight_grad_args& a);
+// For the half types.
+WeightGradientKernel panel_weight_gradient(const pcops_sparse_weight_grad_args& a,
+                                           const DeviceInfo& device);
+
+}  // namespace pcops
