@@ -4,7 +4,8 @@ import pytest
 import torch
 
 import torch_pcops
-from torch_pcops import _library, _settings
+from torch_pcops import _settings
+from torch_pcops._core import library
 
 
 def pytest_collection_modifyitems(items):
@@ -22,18 +23,18 @@ def on_gpu(name):
 def forced(kernels):
     """Runs the body on one set of kernels, and fails if it leaves a GPU fault unraised."""
     before = torch_pcops.build_info()
-    if kernels in _library.available_isas():
-        _library.set_isa(kernels)
+    if kernels in library.available_isas():
+        library.set_isa(kernels)
     _settings.set_cuda_baseline(kernels == "cuda-baseline" or before["cuda_baseline"])
     try:
         yield torch.device("cuda", 0) if kernels.startswith("cuda") else torch.device("cpu")
     finally:
-        _library.set_isa(before["isa"])
+        library.set_isa(before["isa"])
         _settings.set_cuda_baseline(before["cuda_baseline"])
     torch_pcops.check_errors()
 
 
-@pytest.fixture(params=[*_library.available_isas(), on_gpu("cuda"), on_gpu("cuda-baseline")])
+@pytest.fixture(params=[*library.available_isas(), on_gpu("cuda"), on_gpu("cuda-baseline")])
 def backend(request):
     """The device, once for each set of kernels. For tests of what a kernel computes."""
     with forced(request.param) as device:

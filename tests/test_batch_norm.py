@@ -4,7 +4,7 @@ import torch
 from tests.cases.batch_norm import reference
 from tests.suite.table import evaluate, exact
 from tests.support import FLOATS, assert_equal, assert_rounded
-from torch_pcops.sparse._batch_norm import batch_norm
+from torch_pcops._ops.rows.batch_norm import batch_norm
 
 
 def running(norm):

@@ -7,7 +7,7 @@ import torch
 
 from tests.cases.sparse_tensor import random_voxels
 from tests.support import assert_equal, raises_fault
-from torch_pcops.sparse import KernelMap, SparseTensor, _route, conv3d, kernel_map
+from torch_pcops.sparse import KernelMap, SparseTensor, _map_cache, conv3d, kernel_map
 from torch_pcops.sparse._coords import POINT, count_voxels, link_counted_voxels, link_voxels
 from torch_pcops.sparse._geometry import make_geometry
 
@@ -133,7 +133,7 @@ def test_distinct_voxels_are_sorted_whatever_their_extent(backend, set_threads, 
 
 def test_six_halvings_wait_for_the_gpu_twice(device, monkeypatch):
     calls = []
-    monkeypatch.setattr(_route, "count_voxels", lambda *a: calls.append(a) or count_voxels(*a))
+    monkeypatch.setattr(_map_cache, "count_voxels", lambda *a: calls.append(a) or count_voxels(*a))
     coords = random_voxels(5000, 70)
     x = on(coords, device)
     for _ in range(6):

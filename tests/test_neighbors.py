@@ -24,7 +24,7 @@ from torch_pcops import (
     knn,
     nearest_neighbor,
 )
-from torch_pcops._neighbors import _ball_query, distance_gradients
+from torch_pcops._ops.neighbors import _ball_query, distance_gradients
 
 
 def line(*xs, device="cpu"):

@@ -4,7 +4,7 @@ import torch
 from tests.cases.reduce_rows import gathered, pooled, scattered
 from tests.suite.table import evaluate, exact
 from tests.support import FLOATS, assert_equal, assert_rounded, raises_fault
-from torch_pcops.sparse._reduce import gather_rows, scatter_rows
+from torch_pcops._ops.rows.reduce import gather_rows, scatter_rows
 
 each_reduction = pytest.mark.parametrize("reduce", ["sum", "mean", "max"])
 

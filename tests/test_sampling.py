@@ -7,7 +7,7 @@ import torch
 from tests.compat.references import tie_order
 from tests.support import REALS, assert_equal, golden, raises_fault
 from torch_pcops import FurthestPointSampleFunction, furthest_point_sample
-from torch_pcops._sampling import _furthest_point_sample_with_dist
+from torch_pcops._ops.sampling import _furthest_point_sample_with_dist
 
 NAN, INF = float("nan"), float("inf")
 

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader
 from tests.cases.sparse_tensor import random_voxels
 from tests.support import assert_equal, assert_rounded, raises_fault
 from torch_pcops import sparse
-from torch_pcops.sparse import SparseTensor, _route, conv3d, kernel_map
+from torch_pcops.sparse import SparseTensor, _map_cache, conv3d, kernel_map
 
 
 def cloud(count=80, device="cpu", batches=2):
@@ -59,7 +59,7 @@ def collate_with_maps(samples):
 
 @pytest.fixture
 def forbid_building(monkeypatch):
-    return lambda: monkeypatch.setattr(_route, "_build", None)
+    return lambda: monkeypatch.setattr(_map_cache, "_build", None)
 
 
 def test_derived_tensors_share_maps_in_both_directions(device):

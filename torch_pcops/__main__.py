@@ -39,7 +39,7 @@ def _print_info() -> None:
 
 def _main(argv: list[str]) -> None:
     if argv[:1] == ["run"]:  # the rest belongs to the script, whatever it looks like
-        from torch_pcops.compat._run import main
+        from torch_pcops.compat._hook.run import main
 
         main(argv[1:])
         return

@@ -12,7 +12,7 @@ from torch.nn.functional import pad
 from benchmarks import workloads
 from benchmarks.rows import Contest, Row, installed
 from torch_pcops import photometric_loss, proj_nn, xcorrvol
-from torch_pcops._photometric import KINDS, photometric_gradients
+from torch_pcops._ops.stereo.photometric import KINDS, photometric_gradients
 
 _DISPS, _EPS = 128, 0.5
 

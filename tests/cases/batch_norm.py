@@ -3,7 +3,7 @@ from functools import partial
 import torch
 
 from tests.cases import Case
-from torch_pcops.sparse._batch_norm import batch_norm
+from torch_pcops._ops.rows.batch_norm import batch_norm
 
 
 def reference(feats, weight, bias, residual=None, relu=False):

@@ -3,9 +3,9 @@ from functools import partial
 import torch
 
 from tests.cases import Case
-from torch_pcops._arguments import tensor
+from torch_pcops._core.arguments import tensor
+from torch_pcops._ops.rows.reduce import gather_rows, pool_windows, scatter_rows
 from torch_pcops.sparse import KernelMap
-from torch_pcops.sparse._reduce import gather_rows, pool_windows, scatter_rows
 
 
 def reduced(terms, targets, rows, reduce):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import torch_pcops
-from torch_pcops.compat import _finder
+from torch_pcops.compat._hook import finder
 
 ROOT = Path(torch_pcops.__file__).parents[1]
 
@@ -31,10 +31,10 @@ def load(tmp_path, monkeypatch):
     """Imports with the hook installed and nothing but `tmp_path` to compete, then undoes it."""
 
     def is_old(name):
-        return name.split(".")[0] in {"repo", "pointnet2", *_finder.NAMES}
+        return name.split(".")[0] in {"repo", "pointnet2", *finder.NAMES}
 
     def holds_original(folder):
-        return any(next(Path(folder).glob(f"{name}*"), None) for name in _finder.NAMES)
+        return any(next(Path(folder).glob(f"{name}*"), None) for name in finder.NAMES)
 
     for name in list(filter(is_old, sys.modules)):
         monkeypatch.delitem(sys.modules, name)
@@ -42,7 +42,7 @@ def load(tmp_path, monkeypatch):
         sys, "path", [str(tmp_path), *(p for p in sys.path if not holds_original(p))]
     )
     monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
-    monkeypatch.setattr(_finder._FINDER, "override", set())
+    monkeypatch.setattr(finder._FINDER, "override", set())
     torch_pcops.compat.install()
     yield importlib.import_module
     for name in list(filter(is_old, sys.modules)):
@@ -56,7 +56,7 @@ def is_ours(module):
 @pytest.mark.parametrize(
     "name",
     [
-        *sorted(_finder.NAMES - {"pointnet2._ext"}),
+        *sorted(finder.NAMES - {"pointnet2._ext"}),
         "pointnet2_ops.pointnet2_utils",
         "torchsparse.nn.functional.conv",
         "torchsparse.utils.collate",
@@ -198,7 +198,7 @@ def test_run_reaches_torchrun_and_spawned_workers(write):
 
 @pytest.mark.parametrize("argv", [[], ["no_such_script.py"], ["--override", "numpy", "x.py"]])
 def test_run_explains_a_bad_command_line(argv, capsys):
-    from torch_pcops.compat._run import main
+    from torch_pcops.compat._hook.run import main
 
     with pytest.raises(SystemExit, match="2"):
         main(argv)

@@ -4,4 +4,4 @@ Each module here carries the name of the one it stands in for, and returns what 
 Import it from here, or call :func:`install` and keep the old imports.
 """
 
-from torch_pcops.compat._finder import install as install
+from torch_pcops.compat._hook.finder import install as install

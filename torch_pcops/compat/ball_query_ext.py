@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from torch_pcops.compat import _buffers
+from torch_pcops.compat._shared import buffers
 
 
 def ball_query_wrapper(
@@ -18,4 +18,4 @@ def ball_query_wrapper(
 ) -> int:
     """Fills `idx` (b, m, nsample). A point at the query counts even inside `min_radius`."""
     sizes, radii = (b, n, m, nsample), (min_radius, max_radius)
-    return _buffers.fill_balls(sizes, radii, True, new_xyz, xyz, idx)
+    return buffers.fill_balls(sizes, radii, True, new_xyz, xyz, idx)

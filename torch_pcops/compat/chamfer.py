@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from torch_pcops._neighbors import distance_gradients
-from torch_pcops._operator import operator, raw
-from torch_pcops.compat._points import cloud, constant, widened
+from torch_pcops._core.operator import operator, raw
+from torch_pcops._ops.neighbors import distance_gradients
+from torch_pcops.compat._shared.pointnet2 import cloud, constant, widened
 
 _fill_matches = raw("legacy_chamfer")
 

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from torch_pcops._extrude import ExtrudeFunction, extrude
+from torch_pcops._ops.extrude import ExtrudeFunction, extrude
 
 
 def forward(seg_map: Tensor, height_field: Tensor, max_height: int) -> Tensor:

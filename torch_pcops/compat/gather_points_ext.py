@@ -1,4 +1,6 @@
 """mmdetection3d 0.x's `gather_points_ext`."""
 
-from torch_pcops.compat._buffers import gather_points_grad_wrapper as gather_points_grad_wrapper
-from torch_pcops.compat._buffers import gather_points_wrapper as gather_points_wrapper
+from torch_pcops.compat._shared.buffers import (
+    gather_points_grad_wrapper as gather_points_grad_wrapper,
+)
+from torch_pcops.compat._shared.buffers import gather_points_wrapper as gather_points_wrapper

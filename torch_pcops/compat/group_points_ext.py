@@ -1,6 +1,6 @@
 """mmdetection3d 0.x's `group_points_ext`."""
 
-from torch_pcops.compat import _buffers
+from torch_pcops.compat._shared import buffers
 
-forward = _buffers.group_points_wrapper
-backward = _buffers.group_points_grad_wrapper
+forward = buffers.group_points_wrapper
+backward = buffers.group_points_grad_wrapper

@@ -2,8 +2,8 @@
 
 from torch import Tensor, nn
 
-from torch_pcops._arguments import integer
-from torch_pcops.compat._points import constant, nearest
+from torch_pcops._core.arguments import integer
+from torch_pcops.compat._shared.pointnet2 import constant, nearest
 
 __version__ = "0.2"
 

@@ -4,10 +4,10 @@ from typing import Any
 
 from torch import Tensor
 
-from torch_pcops import _gather
-from torch_pcops._arguments import integer, tensor
-from torch_pcops.compat import _points
-from torch_pcops.compat._points import IndexFunction, without_gradient
+from torch_pcops._core.arguments import integer, tensor
+from torch_pcops._ops import gather
+from torch_pcops.compat._shared import pointnet2
+from torch_pcops.compat._shared.pointnet2 import IndexFunction, without_gradient
 from torch_pcops.compat.pointnet2_ops import pointnet2_utils
 
 
@@ -21,18 +21,18 @@ def _refuse_stacked(name: str, *counts: Tensor | None) -> None:
 
 def furthest_point_sample(points_xyz: Tensor, num_points: int) -> Tensor:
     """(B, N, 3) -> (B, num_points)."""
-    xyz = _points.cloud("points_xyz", points_xyz)
-    return _points.sample(xyz, num_points, _points.MMCV_THREADS, False)
+    xyz = pointnet2.cloud("points_xyz", points_xyz)
+    return pointnet2.sample(xyz, num_points, pointnet2.MMCV_THREADS, False)
 
 
 def furthest_point_sample_with_dist(points_dist: Tensor, num_points: int) -> Tensor:
     """(B, N, N) distances -> (B, num_points)."""
-    return _points.sample_by_matrix(points_dist, num_points)
+    return pointnet2.sample_by_matrix(points_dist, num_points)
 
 
 def gather_points(features: Tensor, indices: Tensor) -> Tensor:
     """(B, C, N), (B, M) -> (B, C, M)."""
-    return _gather.gather_points(features, indices)
+    return gather.gather_points(features, indices)
 
 
 def grouping_operation(
@@ -43,7 +43,7 @@ def grouping_operation(
 ) -> Tensor:
     """(B, C, N), (B, M, S) -> (B, C, M, S)."""
     _refuse_stacked("grouping_operation", features_batch_cnt, indices_batch_cnt)
-    return _gather.group_points(features, indices)
+    return gather.group_points(features, indices)
 
 
 def ball_query(
@@ -60,8 +60,8 @@ def ball_query(
     A point at the centre counts even inside `min_radius`.
     """
     _refuse_stacked("ball_query", xyz_batch_cnt, center_xyz_batch_cnt)
-    query, points = _points.cloud("center_xyz", center_xyz), _points.cloud("xyz", xyz)
-    return _points.balls(query, points, min_radius, max_radius, sample_num, True)
+    query, points = pointnet2.cloud("center_xyz", center_xyz), pointnet2.cloud("xyz", xyz)
+    return pointnet2.balls(query, points, min_radius, max_radius, sample_num, True)
 
 
 def knn(k: int, xyz: Tensor, center_xyz: Tensor | None = None, transposed: bool = False) -> Tensor:
@@ -71,8 +71,8 @@ def knn(k: int, xyz: Tensor, center_xyz: Tensor | None = None, transposed: bool 
     if transposed:
         xyz = tensor("xyz", xyz, "B", "3", "N").mT
         center_xyz = tensor("center_xyz", center_xyz, "B", "3", "M").mT
-    query, points = _points.cloud("center_xyz", center_xyz), _points.cloud("xyz", xyz)
-    return _points.nearest(query, points, integer("k", k, 1), False, True, False)[1]
+    query, points = pointnet2.cloud("center_xyz", center_xyz), pointnet2.cloud("xyz", xyz)
+    return pointnet2.nearest(query, points, integer("k", k, 1), False, True, False)[1]
 
 
 def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:

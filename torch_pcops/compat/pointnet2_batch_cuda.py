@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from torch_pcops.compat._buffers import (
+from torch_pcops.compat._shared.buffers import (
     fill_balls,
     furthest_point_sampling_wrapper,
     gather_points_grad_wrapper,

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.autograd import Function
 from torch.autograd.function import once_differentiable
 
-from torch_pcops._photometric import KINDS
+from torch_pcops._ops.stereo.photometric import KINDS
 from torch_pcops.compat import ext_cpu
 
 

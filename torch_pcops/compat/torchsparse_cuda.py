@@ -3,24 +3,24 @@
 import torch
 from torch import Tensor
 
-from torch_pcops.compat import _voxels
+from torch_pcops.compat._shared import voxels
 
-sparseconv_forward = sparseconv_cpu_forward = _voxels.convolve_into
-sparseconv_backward = sparseconv_cpu_backward = _voxels.convolve_backward
-hash_forward = cpu_hash_forward = _voxels.hash_voxels
-kernel_hash_forward = cpu_kernel_hash_forward = _voxels.hash_neighbors
-convert_map_forward = cpu_convert_map_forward = _voxels.convert_map
-count_forward = cpu_count_forward = _voxels.count
-insertion_forward = cpu_insertion_forward = _voxels.voxelize
-insertion_backward = cpu_insertion_backward = _voxels.voxelize_backward
-devoxelize_forward = cpu_devoxelize_forward = _voxels.devoxelize
-devoxelize_backward = cpu_devoxelize_backward = _voxels.devoxelize_backward
+sparseconv_forward = sparseconv_cpu_forward = voxels.convolve_into
+sparseconv_backward = sparseconv_cpu_backward = voxels.convolve_backward
+hash_forward = cpu_hash_forward = voxels.hash_voxels
+kernel_hash_forward = cpu_kernel_hash_forward = voxels.hash_neighbors
+convert_map_forward = cpu_convert_map_forward = voxels.convert_map
+count_forward = cpu_count_forward = voxels.count
+insertion_forward = cpu_insertion_forward = voxels.voxelize
+insertion_backward = cpu_insertion_backward = voxels.voxelize_backward
+devoxelize_forward = cpu_devoxelize_forward = voxels.devoxelize
+devoxelize_backward = cpu_devoxelize_backward = voxels.devoxelize_backward
 deterministic_devoxelize_forward = devoxelize_forward
 deterministic_devoxelize_backward = devoxelize_backward
-cpu_query_forward = _voxels.query
+cpu_query_forward = voxels.query
 
 
 def query_forward(hash_query: Tensor, hash_target: Tensor, idx_target: Tensor) -> list[Tensor]:
     """`cpu_query_forward`'s result, then three empty tensors in place of the old hash table."""
-    found = _voxels.query(hash_query, hash_target, idx_target)
+    found = voxels.query(hash_query, hash_target, idx_target)
     return [found, *[torch.empty(0, dtype=found.dtype, device=found.device)] * 3]

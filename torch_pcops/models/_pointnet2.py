@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from torch_pcops._arguments import integer
+from torch_pcops._core.arguments import integer
 from torch_pcops.nn._points import FeaturePropagation, SetAbstraction, present, zero_padding
 from torch_pcops.nn._shared_mlp import SharedMLP
 

@@ -4,13 +4,13 @@ import math
 
 from torch.nn import Module, ModuleList, Sequential
 
-from torch_pcops._arguments import integer, number
+from torch_pcops._core.arguments import integer, number
 from torch_pcops.nn._sparse_conv import SparseConv3d
 from torch_pcops.nn._sparse_norm import SparseBatchNorm
 from torch_pcops.nn._sparse_residual import SparseResidual
 from torch_pcops.sparse._assemble import cat
 from torch_pcops.sparse._geometry import make_geometry
-from torch_pcops.sparse._route import route
+from torch_pcops.sparse._map_cache import route
 from torch_pcops.sparse._tensor import SparseTensor
 
 _ENCODER_WIDTHS = 32, 32, 64, 128, 256  # the stem's first

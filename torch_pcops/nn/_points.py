@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from torch_pcops._arguments import integer, tensor
-from torch_pcops._gather import gather_points, group_points, interpolate_points
-from torch_pcops._neighbors import ball_query, knn
-from torch_pcops._sampling import furthest_point_sample
+from torch_pcops._core.arguments import integer, tensor
+from torch_pcops._ops.gather import gather_points, group_points, interpolate_points
+from torch_pcops._ops.neighbors import ball_query, knn
+from torch_pcops._ops.sampling import furthest_point_sample
 from torch_pcops.nn._shared_mlp import SharedMLP
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from torch_pcops._arguments import integer
-from torch_pcops.sparse._batch_norm import batch_norm
+from torch_pcops._core.arguments import integer
+from torch_pcops._ops.rows.batch_norm import batch_norm
 
 
 def _normalize_and_rectify(norm: nn.Module, rows: Tensor, mask: tuple[Any, Any]) -> Tensor:

@@ -4,11 +4,11 @@ import torch
 from torch import Tensor
 from torch.nn import Module, Parameter
 
-from torch_pcops._arguments import integer
+from torch_pcops._core.arguments import integer
 from torch_pcops.sparse._convolve import autocast_operands, convolve
 from torch_pcops.sparse._coords import POINT
 from torch_pcops.sparse._geometry import Geometry, IntOrTriple, Triple, make_geometry
-from torch_pcops.sparse._route import route
+from torch_pcops.sparse._map_cache import route
 from torch_pcops.sparse._tensor import SparseTensor, require_same_voxels, require_sparse
 
 

@@ -3,11 +3,11 @@
 from torch import Tensor
 from torch.nn import Module
 
-from torch_pcops._arguments import integer
+from torch_pcops._core.arguments import integer
+from torch_pcops._ops.rows.reduce import pool_windows, scatter_rows
 from torch_pcops.nn._sparse_conv import WindowLayer
 from torch_pcops.sparse._geometry import IntOrTriple, make_geometry
-from torch_pcops.sparse._reduce import pool_windows, scatter_rows
-from torch_pcops.sparse._route import route
+from torch_pcops.sparse._map_cache import route
 from torch_pcops.sparse._tensor import SparseTensor, require_sparse
 
 

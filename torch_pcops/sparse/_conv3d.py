@@ -2,12 +2,12 @@
 
 from torch import Tensor
 
-from torch_pcops._arguments import tensor
+from torch_pcops._core.arguments import tensor
 from torch_pcops.sparse._convolve import convolve
 from torch_pcops.sparse._geometry import Geometry, IntOrTriple, make_geometry
 from torch_pcops.sparse._levels import Level
 from torch_pcops.sparse._map import KernelMap
-from torch_pcops.sparse._route import given_coords, known_level, route
+from torch_pcops.sparse._map_cache import given_coords, known_level, route
 from torch_pcops.sparse._tensor import SparseTensor, require_same_voxels, require_sparse
 
 

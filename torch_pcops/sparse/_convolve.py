@@ -12,8 +12,8 @@ from torch import Tensor
 from torch._C import _any_requires_grad, _get_fp32_precision_getter, is_grad_enabled
 from torch.autograd import Function
 
-from torch_pcops._arguments import dense, optional_dense
-from torch_pcops._operator import is_eager, operator, raw
+from torch_pcops._core.arguments import dense, optional_dense
+from torch_pcops._core.operator import is_eager, operator, raw
 from torch_pcops.sparse._map import KernelMap
 
 _AUTOCAST_TYPES = torch.float32, torch.float16, torch.bfloat16

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_pcops._arguments import dense
-from torch_pcops._operator import operator, raw
+from torch_pcops._core.arguments import dense
+from torch_pcops._core.operator import operator, raw
 
 Links = tuple[Tensor, Tensor, Tensor]
 

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_pcops._arguments import integer, tensor
-from torch_pcops._faults import raise_faults
+from torch_pcops._core.arguments import integer, tensor
+from torch_pcops._core.faults import raise_faults
 from torch_pcops.sparse._coords import check_voxels
 from torch_pcops.sparse._geometry import Triple, triple
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from torch.compiler import is_compiling
 
-from torch_pcops._arguments import integer
+from torch_pcops._core.arguments import integer
 
 Triple = tuple[int, int, int]
 IntOrTriple = int | tuple[int, ...] | list[int]

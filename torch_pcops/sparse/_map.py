@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree
 
-from torch_pcops._arguments import dense, integer
-from torch_pcops._operator import is_eager, operator, raw
+from torch_pcops._core.arguments import dense, integer
+from torch_pcops._core.operator import is_eager, operator, raw
 
 Allocator = Callable[[Tensor, int], Tensor]
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree
 
-from torch_pcops._arguments import tensor
+from torch_pcops._core.arguments import tensor
 from torch_pcops.sparse._coords import as_coords
 from torch_pcops.sparse._dense import to_volume
 from torch_pcops.sparse._geometry import IntOrTriple, per_axis

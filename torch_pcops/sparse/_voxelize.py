@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from torch_pcops._arguments import coordinates, dense, optional_dense, tensor
-from torch_pcops._operator import operator, raw
+from torch_pcops._core.arguments import coordinates, dense, optional_dense, tensor
+from torch_pcops._core.operator import operator, raw
+from torch_pcops._ops.rows.reduce import gather_rows, scatter_rows
 from torch_pcops.sparse._coords import POINT, link_voxels, voxel_table
 from torch_pcops.sparse._geometry import make_geometry
-from torch_pcops.sparse._reduce import gather_rows, scatter_rows
 from torch_pcops.sparse._tensor import SparseTensor, positive_triple, require_sparse
 
 _CORNERS = make_geometry(2).window

@@ -2,51 +2,53 @@
 
 from torch import Tensor
 
-from torch_pcops import _gather
-from torch_pcops.compat import _points
+from torch_pcops._ops import gather
+from torch_pcops.compat._shared import pointnet2
 
 
 def furthest_point_sampling(points: Tensor, nsamples: int) -> Tensor:
     """(B, N, 3) -> (B, nsamples). After index 0, points with x² + y² + z² <= 0.001 are skipped."""
-    return _points.sample(_points.cloud("xyz", points), nsamples, _points.POINTNET2_THREADS, True)
+    return pointnet2.sample(
+        pointnet2.cloud("xyz", points), nsamples, pointnet2.POINTNET2_THREADS, True
+    )
 
 
 def ball_query(new_xyz: Tensor, xyz: Tensor, radius: float, nsample: int) -> Tensor:
     """(B, M, nsample): each ball padded with its first point, or all 0 if it is empty."""
-    query, points = _points.cloud("new_xyz", new_xyz), _points.cloud("xyz", xyz)
-    return _points.balls(query, points, 0.0, radius, nsample, False)
+    query, points = pointnet2.cloud("new_xyz", new_xyz), pointnet2.cloud("xyz", xyz)
+    return pointnet2.balls(query, points, 0.0, radius, nsample, False)
 
 
 def three_nn(unknowns: Tensor, knows: Tensor) -> list[Tensor]:
     """Squared distances and indices, each (B, N, 3). A missing neighbour is inf at index 0."""
-    return list(_points.three_nearest(unknowns, knows, False))
+    return list(pointnet2.three_nearest(unknowns, knows, False))
 
 
 def gather_points(points: Tensor, idx: Tensor) -> Tensor:
     """(B, C, N), (B, M) -> (B, C, M)."""
-    return _gather.gather_points(points, idx)
+    return gather.gather_points(points, idx)
 
 
 def gather_points_grad(grad_out: Tensor, idx: Tensor, n: int) -> Tensor:
     """(B, C, M), (B, M) -> (B, C, n)."""
-    return _gather._gather_backward(grad_out, idx, n)
+    return gather._gather_backward(grad_out, idx, n)
 
 
 def group_points(points: Tensor, idx: Tensor) -> Tensor:
     """(B, C, N), (B, M, S) -> (B, C, M, S)."""
-    return _gather.group_points(points, idx)
+    return gather.group_points(points, idx)
 
 
 def group_points_grad(grad_out: Tensor, idx: Tensor, n: int) -> Tensor:
     """(B, C, M, S), (B, M, S) -> (B, C, n)."""
-    return _gather._group_backward(grad_out, idx, n)
+    return gather._group_backward(grad_out, idx, n)
 
 
 def three_interpolate(points: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
     """(B, C, M), (B, N, 3), (B, N, 3) -> (B, C, N)."""
-    return _gather.interpolate_points(points, idx, weight)
+    return gather.interpolate_points(points, idx, weight)
 
 
 def three_interpolate_grad(grad_out: Tensor, idx: Tensor, weight: Tensor, m: int) -> Tensor:
     """(B, C, N), (B, N, 3), (B, N, 3) -> (B, C, m)."""
-    return _gather._interpolate_backward(grad_out, idx, weight, m)
+    return gather._interpolate_backward(grad_out, idx, weight, m)

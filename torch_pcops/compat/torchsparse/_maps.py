@@ -11,15 +11,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_pcops._arguments import dense, optional_dense, tensor
-from torch_pcops._operator import operator, raw
+from torch_pcops._core.arguments import dense, optional_dense, tensor
+from torch_pcops._core.operator import operator, raw
 from torch_pcops.compat.torchsparse.tensor import SparseTensor
 from torch_pcops.compat.torchsparse.utils import _positive
 from torch_pcops.sparse._coords import POINT, reached_voxels, voxel_table
 from torch_pcops.sparse._geometry import make_geometry
 from torch_pcops.sparse._levels import Level, _version
 from torch_pcops.sparse._map import KernelMap
-from torch_pcops.sparse._route import _to_new_voxels
+from torch_pcops.sparse._map_cache import _to_new_voxels
 
 Sizes = tuple[int, ...]
 ONES = (1, 1, 1)

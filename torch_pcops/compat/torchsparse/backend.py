@@ -1,14 +1,14 @@
 """The compiled module of torchsparse 1.4. Every name works on both devices."""
 
-from torch_pcops.compat import _voxels
+from torch_pcops.compat._shared import voxels
 
-convolution_forward_cuda = convolution_forward_cpu = _voxels.convolve_onto
-convolution_backward_cuda = convolution_backward_cpu = _voxels.convolve_backward
-hash_cuda = hash_cpu = _voxels.hash_voxels
-kernel_hash_cuda = kernel_hash_cpu = _voxels.hash_neighbors
-hash_query_cuda = hash_query_cpu = _voxels.query
-count_cuda = count_cpu = _voxels.count
-voxelize_forward_cuda = voxelize_forward_cpu = _voxels.voxelize
-voxelize_backward_cuda = voxelize_backward_cpu = _voxels.voxelize_backward
-devoxelize_forward_cuda = devoxelize_forward_cpu = _voxels.devoxelize
-devoxelize_backward_cuda = devoxelize_backward_cpu = _voxels.devoxelize_backward
+convolution_forward_cuda = convolution_forward_cpu = voxels.convolve_onto
+convolution_backward_cuda = convolution_backward_cpu = voxels.convolve_backward
+hash_cuda = hash_cpu = voxels.hash_voxels
+kernel_hash_cuda = kernel_hash_cpu = voxels.hash_neighbors
+hash_query_cuda = hash_query_cpu = voxels.query
+count_cuda = count_cpu = voxels.count
+voxelize_forward_cuda = voxelize_forward_cpu = voxels.voxelize
+voxelize_backward_cuda = voxelize_backward_cpu = voxels.voxelize_backward
+devoxelize_forward_cuda = devoxelize_forward_cpu = voxels.devoxelize
+devoxelize_backward_cuda = devoxelize_backward_cpu = voxels.devoxelize_backward

@@ -5,7 +5,7 @@ from numbers import Integral
 
 from torch import Tensor
 
-from torch_pcops._arguments import integer
+from torch_pcops._core.arguments import integer
 
 Triple = int | Sequence[int] | Tensor
 

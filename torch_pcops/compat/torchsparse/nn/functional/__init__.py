@@ -8,15 +8,15 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from torch_pcops._arguments import coordinates, number, tensor
-from torch_pcops.compat import _voxels
-from torch_pcops.compat._points import constant
+from torch_pcops._core.arguments import coordinates, number, tensor
+from torch_pcops._ops.rows.reduce import scatter_rows
+from torch_pcops.compat._shared import voxels
+from torch_pcops.compat._shared.pointnet2 import constant
 from torch_pcops.compat.torchsparse._maps import checked_coords
 from torch_pcops.compat.torchsparse.nn.functional.conv import conv3d as conv3d
 from torch_pcops.compat.torchsparse.nn.functional.conv import spdownsample as spdownsample
 from torch_pcops.compat.torchsparse.nn.utils import fapply
 from torch_pcops.compat.torchsparse.tensor import SparseTensor
-from torch_pcops.sparse._reduce import scatter_rows
 
 
 def _indices(name: str, value: Any, *dims: str) -> Tensor:
@@ -38,30 +38,30 @@ def leaky_relu(
 def sphash(coords: Tensor, offsets: Tensor | None = None) -> Tensor:
     """(N, 4) int32 -> (N,) int64; with (K, 3) offsets, (K, N): the hashes of the moved voxels."""
     if offsets is None:
-        return _voxels.hash_voxels(coords)
-    return _voxels.hash_neighbors(coords, offsets)
+        return voxels.hash_voxels(coords)
+    return voxels.hash_neighbors(coords, offsets)
 
 
 def sphashquery(queries: Tensor, references: Tensor) -> Tensor:
     """Each query's first position among the (N,) references, or -1; int64, of any shape."""
     if not isinstance(queries, Tensor):
         raise TypeError(f"queries must be a tensor, got {type(queries).__name__}")
-    return _voxels.find(queries.reshape(-1), references, None).view(queries.shape)
+    return voxels.find(queries.reshape(-1), references, None).view(queries.shape)
 
 
 def spcount(coords: Tensor, num: int) -> Tensor:
     """(N,) indices -> (num,) int32: a histogram that skips negative ones."""
-    return _voxels.count(_indices("coords", coords, "N"), num)
+    return voxels.count(_indices("coords", coords, "N"), num)
 
 
 def spvoxelize(feats: Tensor, coords: Tensor, counts: Tensor) -> Tensor:
     """(N, C), (N,) voxel indices, (V,) -> (V, C): the mean of each voxel. -1 is skipped."""
-    return _voxels.voxelize(feats, _indices("coords", coords, "N"), counts)
+    return voxels.voxelize(feats, _indices("coords", coords, "N"), counts)
 
 
 def spdevoxelize(feats: Tensor, coords: Tensor, weights: Tensor) -> Tensor:
     """(V, C), (N, 8) voxel indices, (N, 8) -> (N, C). `weights` gets no gradient."""
-    return _voxels.devoxelize(feats, _indices("coords", coords, "N", "8"), weights)
+    return voxels.devoxelize(feats, _indices("coords", coords, "N", "8"), weights)
 
 
 class VoxelizeFunction(Function):
@@ -73,7 +73,7 @@ class VoxelizeFunction(Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         coords, counts = ctx.saved_tensors
-        return _voxels.voxelize_backward(grad, coords, counts, len(coords)), None, None
+        return voxels.voxelize_backward(grad, coords, counts, len(coords)), None, None
 
 
 class DevoxelizeFunction(Function):
@@ -87,7 +87,7 @@ class DevoxelizeFunction(Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         coords, weights = ctx.saved_tensors
-        return _voxels.devoxelize_backward(grad, coords, weights, ctx.voxels), None, None
+        return voxels.devoxelize_backward(grad, coords, weights, ctx.voxels), None, None
 
 
 def calc_ti_weights(coords: Tensor, idx_query: Tensor, scale: float = 1) -> Tensor:
@@ -102,7 +102,7 @@ def calc_ti_weights(coords: Tensor, idx_query: Tensor, scale: float = 1) -> Tens
         # The caller found each point's cell with PyTorch's division, whose rounding depends on the
         # device. Any other could put a point that lies on a face into the next cell.
         coords, scale = coordinates("coords", coords, "N", "4") / scale, 1.0
-    return _voxels.corner_weights(coords, idx_query, scale)
+    return voxels.corner_weights(coords, idx_query, scale)
 
 
 def spcrop(

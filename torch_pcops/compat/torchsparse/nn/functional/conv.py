@@ -6,8 +6,7 @@ import warnings
 import torch
 from torch import Tensor
 
-from torch_pcops._arguments import tensor
-from torch_pcops._sparse_conv import SparseConvFunction
+from torch_pcops._core.arguments import tensor
 from torch_pcops.compat.torchsparse._maps import (
     ONES,
     checked_coords,
@@ -19,6 +18,7 @@ from torch_pcops.compat.torchsparse._maps import (
 from torch_pcops.compat.torchsparse.tensor import SparseTensor
 from torch_pcops.compat.torchsparse.utils import Triple, _positive
 from torch_pcops.sparse._convolve import convolve
+from torch_pcops.sparse._from_pairs import SparseConvFunction
 
 
 class ConvolutionFunction(SparseConvFunction):

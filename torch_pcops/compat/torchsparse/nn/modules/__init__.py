@@ -6,7 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from torch_pcops._arguments import tensor
+from torch_pcops._core.arguments import tensor
+from torch_pcops._ops.rows.batch_norm import batch_norm
+from torch_pcops._ops.rows.reduce import gather_rows, scatter_rows
 from torch_pcops.compat.torchsparse.nn import functional
 from torch_pcops.compat.torchsparse.nn.modules.bev import (
     ToBEVConvolution,
@@ -16,8 +18,6 @@ from torch_pcops.compat.torchsparse.nn.modules.bev import (
 )
 from torch_pcops.compat.torchsparse.nn.modules.conv import Conv3d
 from torch_pcops.compat.torchsparse.tensor import SparseTensor
-from torch_pcops.sparse._batch_norm import batch_norm
-from torch_pcops.sparse._reduce import gather_rows, scatter_rows
 
 __all__ = [
     "BatchNorm",

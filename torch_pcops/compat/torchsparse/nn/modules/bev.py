@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from torch_pcops._ops.rows.reduce import scatter_rows
 from torch_pcops.compat.torchsparse.nn.functional import _clouds
 from torch_pcops.compat.torchsparse.tensor import SparseTensor
 from torch_pcops.compat.torchsparse.utils import Triple, make_ntuple
 from torch_pcops.sparse._convolve import convolve
 from torch_pcops.sparse._map import KernelMap
-from torch_pcops.sparse._reduce import scatter_rows
 
 
 def _require_inside(what: str, cells: Tensor, sizes: Sequence[int]) -> None:

@@ -11,8 +11,8 @@ from torch import Tensor
 from torch._C import _get_deterministic_algorithms as _deterministic
 from torch.autograd import Function
 
-from torch_pcops._arguments import dense, integer
-from torch_pcops._operator import Operator, operator, raw
+from torch_pcops._core.arguments import dense, integer
+from torch_pcops._core.operator import Operator, operator, raw
 
 _fill_gathered = raw("gather_points")
 _fill_gather_sums = raw("gather_points_backward")

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from torch_pcops._arguments import coordinates, dense, integer, number, optional_dense
-from torch_pcops._gather import group_points
-from torch_pcops._operator import operator, raw
+from torch_pcops._core.arguments import coordinates, dense, integer, number, optional_dense
+from torch_pcops._core.operator import operator, raw
+from torch_pcops._ops.gather import group_points
 
 _fill_balls = raw("ball_query")
 _fill_knn = raw("knn")

@@ -5,8 +5,8 @@ from typing import Any
 from torch import Tensor
 from torch.autograd import Function
 
-from torch_pcops._arguments import dense, integer
-from torch_pcops._operator import operator, raw
+from torch_pcops._core.arguments import dense, integer
+from torch_pcops._core.operator import operator, raw
 
 _fill_volume = raw("extrude")
 _fill_column_sums = raw("extrude_backward")

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from torch_pcops._arguments import dense, optional_dense, tensor
-from torch_pcops._operator import is_eager, operator, raw
+from torch_pcops._core.arguments import dense, optional_dense, tensor
+from torch_pcops._core.operator import is_eager, operator, raw
 
 _fill_statistics = raw("batch_statistics")
 _fill_output = raw("batch_norm")

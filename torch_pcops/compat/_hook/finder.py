@@ -1,6 +1,6 @@
 """The import hook that serves the old module names.
 
-`_site/sitecustomize.py` loads this file on its own while an interpreter starts, so it may import
+`site/sitecustomize.py` loads this file on its own while an interpreter starts, so it may import
 only the standard library.
 """
 

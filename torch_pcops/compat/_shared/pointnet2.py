@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from torch_pcops._arguments import coordinates, integer, number, tensor
-from torch_pcops._operator import operator, raw
-from torch_pcops._sampling import _furthest_point_sample_with_dist
+from torch_pcops._core.arguments import coordinates, integer, number, tensor
+from torch_pcops._core.operator import operator, raw
+from torch_pcops._ops.sampling import _furthest_point_sample_with_dist
 
 fill_samples = raw("legacy_sample")
 fill_balls = raw("legacy_ball_query")

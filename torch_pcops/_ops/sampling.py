@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from torch_pcops._arguments import coordinates, dense, integer, optional_dense
-from torch_pcops._operator import operator, raw
+from torch_pcops._core.arguments import coordinates, dense, integer, optional_dense
+from torch_pcops._core.operator import operator, raw
 
 _fill_samples = raw("furthest_point_sample")
 _fill_row_samples = raw("furthest_row_sample")

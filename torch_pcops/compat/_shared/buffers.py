@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch._C import _get_deterministic_algorithms as _deterministic
 
-from torch_pcops import _gather
-from torch_pcops._arguments import coordinates, number
-from torch_pcops.compat import _points
+from torch_pcops._core.arguments import coordinates, number
+from torch_pcops._ops import gather
+from torch_pcops.compat._shared import pointnet2
 
 # What the old k-nearest-neighbour kernel reports for a missing neighbour.
 _NO_NEIGHBOR = 1e10
@@ -37,13 +37,13 @@ def _input(name: str, value: Any, dims: str, *sizes: int) -> Tensor:
 def _fill_nearest(
     query: Tensor, points: Tensor, missing: float, dist2: Tensor, idx: Tensor
 ) -> None:
-    _points.fill_nearest(*_points.widened(query, points), missing, False, False, dist2, idx)
+    pointnet2.fill_nearest(*pointnet2.widened(query, points), missing, False, False, dist2, idx)
 
 
 def gather_points_wrapper(
     b: int, c: int, n: int, npoints: int, points: Tensor, idx: Tensor, out: Tensor
 ) -> int:
-    _gather._fill_gathered(
+    gather._fill_gathered(
         _input("points", points, "b, c, n", b, c, n),
         _input("idx", idx, "b, npoints", b, npoints),
         _sized("out", out, "b, c, npoints", b, c, npoints),
@@ -54,7 +54,7 @@ def gather_points_wrapper(
 def gather_points_grad_wrapper(
     b: int, c: int, n: int, npoints: int, grad_out: Tensor, idx: Tensor, grad_points: Tensor
 ) -> int:
-    _gather._fill_gather_sums(
+    gather._fill_gather_sums(
         _input("grad_out", grad_out, "b, c, npoints", b, c, npoints),
         _input("idx", idx, "b, npoints", b, npoints),
         _deterministic(),
@@ -67,7 +67,7 @@ def gather_points_grad_wrapper(
 def group_points_wrapper(
     b: int, c: int, n: int, npoints: int, nsample: int, points: Tensor, idx: Tensor, out: Tensor
 ) -> int:
-    _gather._fill_grouped(
+    gather._fill_grouped(
         _input("points", points, "b, c, n", b, c, n),
         _input("idx", idx, "b, npoints, nsample", b, npoints, nsample),
         _sized("out", out, "b, c, npoints, nsample", b, c, npoints, nsample),
@@ -85,7 +85,7 @@ def group_points_grad_wrapper(
     idx: Tensor,
     grad_points: Tensor,
 ) -> int:
-    _gather._fill_group_sums(
+    gather._fill_group_sums(
         _input("grad_out", grad_out, "b, c, npoints, nsample", b, c, npoints, nsample),
         _input("idx", idx, "b, npoints, nsample", b, npoints, nsample),
         _deterministic(),
@@ -98,10 +98,10 @@ def group_points_grad_wrapper(
 def three_interpolate_wrapper(
     b: int, c: int, m: int, n: int, points: Tensor, idx: Tensor, weight: Tensor, out: Tensor
 ) -> None:
-    _gather._fill_interpolated(
+    gather._fill_interpolated(
         _input("points", points, "b, c, m", b, c, m),
         _input("idx", idx, "b, n, 3", b, n, 3),
-        _gather._weights_for(points, weight),
+        gather._weights_for(points, weight),
         _sized("out", out, "b, c, n", b, c, n),
     )
 
@@ -116,10 +116,10 @@ def three_interpolate_grad_wrapper(
     weight: Tensor,
     grad_points: Tensor,
 ) -> None:
-    _gather._fill_weighted_sums(
+    gather._fill_weighted_sums(
         _input("grad_out", grad_out, "b, c, n", b, c, n),
         _input("idx", idx, "b, n, 3", b, n, 3),
-        _gather._weights_for(grad_out, weight),
+        gather._weights_for(grad_out, weight),
         _deterministic(),
         _sized("grad_points", grad_points, "b, c, m", b, c, m),
         _ACCUMULATE,
@@ -133,7 +133,7 @@ def furthest_point_sampling_wrapper(
     _sized("points", points, "b, n, 3", b, n, 3)
     _sized("temp", temp, "b, n", b, n)
     xyz = coordinates("points", points, "b", "n", "3")
-    _points.fill_samples(xyz, _points.MMCV_THREADS, False, _sized("idx", idx, "b, m", b, m))
+    pointnet2.fill_samples(xyz, pointnet2.MMCV_THREADS, False, _sized("idx", idx, "b, m", b, m))
     return 1
 
 
@@ -143,7 +143,7 @@ def furthest_point_sampling_with_dist_wrapper(
     """`points` is a matrix of distances. `temp` is neither read nor written."""
     _sized("temp", temp, "b, n", b, n)
     _sized("idx", idx, "b, m", b, m)
-    samples = _points.sample_by_matrix(_sized("points", points, "b, n, n", b, n, n), m)
+    samples = pointnet2.sample_by_matrix(_sized("points", points, "b, n, n", b, n, n), m)
     if idx.dtype != torch.int32:
         raise TypeError(f"idx must be int32, got {idx.dtype}")
     if idx.device != samples.device or not idx.is_contiguous():
@@ -166,7 +166,7 @@ def fill_balls(
     _sized("xyz", xyz, "b, n, 3", b, n, 3)
     _sized("idx", idx, "b, m, nsample", b, m, nsample)
     low, high = number("min_radius", radii[0]), number("radius", radii[1])
-    _points.fill_balls(*_points.widened(new_xyz, xyz), low, high, coincident, True, idx)
+    pointnet2.fill_balls(*pointnet2.widened(new_xyz, xyz), low, high, coincident, True, idx)
     return 1
 
 

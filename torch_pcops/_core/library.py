@@ -15,8 +15,9 @@ if torch.__version__ < "2.10.0.dev0":
 
 if find_spec("torch_pcops._settings") is None:
     raise ImportError(
-        f"{Path(__file__).parent} is not built for this Python. If it is a source checkout, leave "
-        "its folder to import the installed package, or build it with `pip install --editable .`"
+        f"{Path(__file__).parents[1]} is not built for this Python. If it is a source checkout, "
+        "leave its folder to import the installed package, or build it with "
+        "`pip install --editable .`"
     )
 
 from torch_pcops import _settings

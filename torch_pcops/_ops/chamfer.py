@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from torch_pcops._arguments import coordinates, optional_dense
-from torch_pcops._neighbors import distance_gradients
-from torch_pcops._operator import operator, raw
+from torch_pcops._core.arguments import coordinates, optional_dense
+from torch_pcops._core.operator import operator, raw
+from torch_pcops._ops.neighbors import distance_gradients
 
 _fill_chamfer = raw("chamfer_distance")
 

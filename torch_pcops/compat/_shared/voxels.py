@@ -5,13 +5,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_pcops._arguments import coordinates, dense, integer, optional_dense, tensor
-from torch_pcops._operator import operator, raw
-from torch_pcops._sparse_conv import _checked_map
-from torch_pcops.compat._points import constant
+from torch_pcops._core.arguments import coordinates, dense, integer, optional_dense, tensor
+from torch_pcops._core.operator import operator, raw
+from torch_pcops._ops.rows.reduce import gather_rows, scatter_rows
+from torch_pcops.compat._shared.pointnet2 import constant
 from torch_pcops.sparse._convolve import _fill_output, _uses_tf32, weight_gradient
+from torch_pcops.sparse._from_pairs import _checked_map
 from torch_pcops.sparse._map import KernelMap
-from torch_pcops.sparse._reduce import gather_rows, scatter_rows
 
 _fill_hashes = raw("legacy_hash")
 _fill_positions = raw("legacy_find")

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from torch_pcops.compat._finder import NAMES
+from torch_pcops.compat._hook.finder import NAMES
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -64,7 +64,7 @@ def main(argv: Sequence[str]) -> NoReturn:
     else:
         parser.error(f"{program} is neither a Python script nor an executable command")
 
-    folders = [str(Path(__file__).with_name("_site")), os.environ.get("PYTHONPATH")]
+    folders = [str(Path(__file__).with_name("site")), os.environ.get("PYTHONPATH")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
     if options.override:
         os.environ["PCOPS_COMPAT_OVERRIDE"] = " ".join(options.override)

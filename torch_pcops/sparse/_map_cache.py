@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from torch_pcops._operator import is_eager
+from torch_pcops._core.operator import is_eager
 from torch_pcops.sparse._coords import (
     as_coords,
     check_voxels,

@@ -20,10 +20,10 @@ def _start() -> None:
     here = Path(__file__).parent
     sys.path[:] = [folder for folder in sys.path if Path(folder) != here]
     if importlib.util.find_spec("torch_pcops") is None:  # run from a checkout
-        sys.path.append(str(here.parents[2]))
+        sys.path.append(str(here.parents[3]))
 
-    finder = "torch_pcops.compat._finder"
-    _execute(importlib.util.spec_from_file_location(finder, here.with_name("_finder.py")))
+    finder = "torch_pcops.compat._hook.finder"
+    _execute(importlib.util.spec_from_file_location(finder, here.with_name("finder.py")))
     sys.modules[finder].install(override=os.environ.get("PCOPS_COMPAT_OVERRIDE", "").split())
 
     # This file hides the environment's own sitecustomize, which must still run.

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from torch_pcops._arguments import dense
-from torch_pcops._operator import operator, raw
+from torch_pcops._core.arguments import dense
+from torch_pcops._core.operator import operator, raw
 
 _fill_mutual = raw("crosscheck")
 

@@ -5,7 +5,7 @@ import warnings
 
 import torch
 
-from torch_pcops._operator import raw
+from torch_pcops._core.operator import raw
 
 _raise_faults = raw("raise_faults")
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from torch_pcops._arguments import dense, integer, tensor
-from torch_pcops._operator import operator, raw
+from torch_pcops._core.arguments import dense, integer, tensor
+from torch_pcops._core.operator import operator, raw
 from torch_pcops.sparse._convolve import (
     autocast_operands,
     convolve,

@@ -25,7 +25,7 @@ from torch._C import _any_requires_grad, _are_functorch_transforms_active, is_gr
 from torch.autograd import Function, forward_ad
 from torch.compiler import is_compiling
 
-from torch_pcops import _library  # noqa: F401  (loads the raw operators)
+from torch_pcops._core import library  # noqa: F401  (loads the raw operators)
 
 _FUNCTIONAL = torch.library.Library("torch_pcops", "DEF")
 _RAW = torch.library.Library("torch_pcops_raw", "FRAGMENT")

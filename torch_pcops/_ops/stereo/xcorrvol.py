@@ -5,9 +5,9 @@ from typing import Any
 from torch import Tensor
 from torch.autograd import Function
 
-from torch_pcops._arguments import dense, integer
-from torch_pcops._image_pair import as_tensors, autocast_pair, if_wanted, new_gradients
-from torch_pcops._operator import operator, raw
+from torch_pcops._core.arguments import dense, integer
+from torch_pcops._core.operator import operator, raw
+from torch_pcops._ops.stereo.image_pair import as_tensors, autocast_pair, if_wanted, new_gradients
 
 _fill_volume = raw("xcorrvol")
 _fill_gradients = raw("xcorrvol_backward")

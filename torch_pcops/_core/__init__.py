@@ -1,0 +1,1 @@
+"""What every operator stands on: the native libraries, argument checks and registration."""

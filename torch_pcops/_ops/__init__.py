@@ -1,0 +1,1 @@
+"""The operators on dense tensors, one module or folder for each family."""

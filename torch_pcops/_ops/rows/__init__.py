@@ -1,0 +1,1 @@
+"""Operators on (N, C) feature rows, which points and voxels both use."""

@@ -1,0 +1,1 @@
+"""The import hook, and the command that runs a script under it."""
