@@ -8,8 +8,8 @@ import weakref
 import pytest
 import torch
 
+from tests.sparse.test_conv import exact, random_map, symmetric_map
 from tests.support import assert_equal
-from tests.test_sparse_conv import exact, random_map, symmetric_map
 from torch_pcops.sparse import KernelMap
 from torch_pcops.sparse._convolve import convolve
 

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from tests.cases.sparse_tensor import rows_of
+from tests.sparse.test_conv3d import native
 from tests.support import assert_equal, assert_rounded, golden, raises_fault
-from tests.test_conv3d import native
 from torch_pcops.sparse import SparseTensor, devoxelize, kernel_map, voxelize
 
 

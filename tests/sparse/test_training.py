@@ -14,11 +14,11 @@ import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
+from tests.sparse.test_unet import cloud, network
 from tests.support import run_python
-from tests.test_sparse_unet import cloud, network
 from torch_pcops.sparse import collate
 
-EXAMPLE = str(Path(__file__).parents[1] / "examples" / "train_sparse_unet.py")
+EXAMPLE = str(Path(__file__).parents[2] / "examples" / "train_sparse_unet.py")
 SMALL = ["--width", "0.125", "--voxel-size", "0.15"]
 
 

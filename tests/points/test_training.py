@@ -8,7 +8,7 @@ import pytest
 
 import torch_pcops
 
-EXAMPLE = Path(__file__).parents[1] / "examples" / "train_pointnet2.py"
+EXAMPLE = Path(__file__).parents[2] / "examples" / "train_pointnet2.py"
 TORCHRUN = (
     "-m torch.distributed.run --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
     " --local-addr 127.0.0.1"

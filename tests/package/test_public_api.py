@@ -1,6 +1,6 @@
 """The public surface is the listed one, and keeps all that any release had.
 
-To add to it: python -m tests.test_public_api. A release's own list is never rewritten.
+To add to it: python -m tests.package.test_public_api. A release's own list is never rewritten.
 """
 
 import re
@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.package.surface import as_text, surface
 from tests.support import RELEASES
-from tests.surface import as_text, surface
 
 LISTED = Path(__file__).with_name("public_api.txt")
 

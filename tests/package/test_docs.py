@@ -11,7 +11,7 @@ import torch
 import torch_pcops
 from tests.support import all_modules, run_python
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 

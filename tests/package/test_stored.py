@@ -1,7 +1,7 @@
 """What users stored with a release still opens, and gives the outputs that it gave then.
 
 Each release adds its folder to tests/stored, under the oldest supported PyTorch, and never
-changes an earlier one: python -m tests.test_stored.
+changes an earlier one: python -m tests.package.test_stored.
 """
 
 import inspect
@@ -11,9 +11,9 @@ import torch
 from torch.nn import Sequential
 
 import torch_pcops
-from tests import stored_models
+from tests.package import stored_models
+from tests.package.surface import as_text, public_objects, surface
 from tests.support import RELEASES, STORED, assert_equal, run_python
-from tests.surface import as_text, public_objects, surface
 from torch_pcops import nn, sparse
 
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)

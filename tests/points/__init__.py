@@ -1,0 +1,1 @@
+"""Sampling, neighbours, gathering and the PointNet++ layers."""

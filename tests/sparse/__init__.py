@@ -1,0 +1,1 @@
+"""Sparse tensors, maps, convolution and networks."""
