@@ -4,7 +4,7 @@
 #include "common/voxels/link.h"
 
 PCOPS_DISPATCHER(voxel_table, pcops_voxel_table_args)
-PCOPS_DISPATCHER(voxel_reach, pcops_voxel_reach_args)
+PCOPS_DISPATCHER(link_voxels, pcops_link_voxels_args)
 PCOPS_DISPATCHER(voxel_count, pcops_voxel_count_args)
 
 static const char bad_window[] = "kernel_size, stride, padding or dilation is beyond its limit";
@@ -29,7 +29,7 @@ static bool window_valid(const pcops_window* w) {
 int64_t pcops_voxel_fanout(const pcops_window* window, bool transposed) {
   if (!window_valid(window)) return -1;
   int64_t fanout = 1;
-  for (int i = 0; i < 3; i++) fanout *= reach_axis_of(window, transposed, i).count;
+  for (int i = 0; i < 3; i++) fanout *= link_axis_of(window, transposed, i).count;
   return fanout;
 }
 
@@ -56,10 +56,10 @@ pcops_status pcops_voxel_count(pcops_context* ctx, const pcops_voxel_count_args*
   return run_voxel_count(ctx, args, PCOPS_I32);
 }
 
-pcops_status pcops_voxel_reach(pcops_context* ctx, const pcops_voxel_reach_args* args) {
+pcops_status pcops_link_voxels(pcops_context* ctx, const pcops_link_voxels_args* args) {
   const pcops_voxel_source* from = &args->from;
   PCOPS_TRY(validate_source(ctx, from));
   const int64_t most = from->rows * pcops_voxel_fanout(&from->window, from->transposed);
   PCOPS_REQUIRE(ctx, within(args->count, 0, most), "count must come from pcops_voxel_count");
-  return from->rows == 0 ? PCOPS_OK : run_voxel_reach(ctx, args, PCOPS_I32);
+  return from->rows == 0 ? PCOPS_OK : run_link_voxels(ctx, args, PCOPS_I32);
 }

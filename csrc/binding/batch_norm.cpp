@@ -23,12 +23,17 @@ void batch_statistics(const Tensor& feats, const Tensor& mean, const Tensor& var
   Dim n{"N"}, c{"C"};
   const Array in = call.in("feats", feats, kFloats, {n, c});
   call.run(pcops_batch_statistics,
-           {n, c, in.dtype, in.data, call.out("mean", mean, wide(in.dtype), {c}).data,
-            call.out("variance", variance, wide(in.dtype), {c}).data,
-            per_channel(call.out("running_mean", running_mean, kFloats, {c})),
-            per_channel(call.out("running_var", running_var, kFloats, {c})),
-            call.out("num_batches_tracked", batches, PCOPS_I64, {}).as<int64_t>(), momentum,
-            row_mask(call, valid, count, n)});
+           {.rows = n,
+            .channels = c,
+            .dtype = in.dtype,
+            .in = in.data,
+            .mean = call.out("mean", mean, wide(in.dtype), {c}).data,
+            .variance = call.out("variance", variance, wide(in.dtype), {c}).data,
+            .running_mean = per_channel(call.out("running_mean", running_mean, kFloats, {c})),
+            .running_variance = per_channel(call.out("running_var", running_var, kFloats, {c})),
+            .batches = call.out("num_batches_tracked", batches, PCOPS_I64, {}).as<int64_t>(),
+            .momentum = momentum,
+            .mask = row_mask(call, valid, count, n)});
 }
 
 // The operands that the two passes share.
@@ -76,11 +81,13 @@ void batch_norm_backward(const Tensor& grad, const Tensor& feats, const Tensor& 
   const Shape shape = {a.rows, a.channels};
   a.out = call.in("out", out, a.dtype, shape).data;
   call.run(pcops_batch_norm_backward,
-           {a, own_statistics, call.in("grad", grad, a.dtype, shape).data,
-            call.out("grad_feats", grad_feats, a.dtype, shape).data,
-            call.out("grad_residual", grad_residual, a.dtype, shape).data,
-            call.out("grad_weight", grad_weight, wide(a.dtype), {a.channels}).data,
-            call.out("grad_bias", grad_bias, wide(a.dtype), {a.channels}).data});
+           {.forward = a,
+            .own_statistics = own_statistics,
+            .grad_out = call.in("grad", grad, a.dtype, shape).data,
+            .grad_in = call.out("grad_feats", grad_feats, a.dtype, shape).data,
+            .grad_residual = call.out("grad_residual", grad_residual, a.dtype, shape).data,
+            .grad_weight = call.out("grad_weight", grad_weight, wide(a.dtype), {a.channels}).data,
+            .grad_bias = call.out("grad_bias", grad_bias, wide(a.dtype), {a.channels}).data});
 }
 
 }  // namespace

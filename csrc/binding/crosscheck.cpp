@@ -12,7 +12,12 @@ void crosscheck(const Tensor& forward, const Tensor& backward, const Tensor& mut
   const Array there = call.in("forward", forward, kIndices, batched ? Shape{b, n} : Shape{n});
   const Array back = call.in("backward", backward, kIndices, batched ? Shape{b, m} : Shape{m});
   const Array out = call.out("mutual", mutual, PCOPS_BOOL, batched ? Shape{b, n} : Shape{n});
-  call.run(pcops_crosscheck, {b, n, m, there.indices(), back.indices(), out.as<bool>()});
+  call.run(pcops_crosscheck, {.batch = b,
+                              .n = n,
+                              .m = m,
+                              .forward = there.indices(),
+                              .backward = back.indices(),
+                              .out = out.as<bool>()});
 }
 
 }  // namespace

@@ -11,8 +11,13 @@ void extrude(const Tensor& seg_map, const Tensor& height_field, const Tensor& vo
   const Array in = call.in("seg_map", seg_map, {kFloats, kIntegers, PCOPS_BOOL}, {b, 1, h, w});
   const Array heights = call.in("height_field", height_field, kIntegers, {b, 1, h, w});
   const Array out = call.out("volume", volume, in.dtype, {b, h, w, depth});
-  call.run(pcops_extrude,
-           {b * h * w, depth, in.dtype, heights.dtype, in.data, heights.data, out.data});
+  call.run(pcops_extrude, {.pixels = b * h * w,
+                           .depth = depth,
+                           .dtype = in.dtype,
+                           .height_dtype = heights.dtype,
+                           .in = in.data,
+                           .heights = heights.data,
+                           .out = out.data});
 }
 
 void extrude_backward(const Tensor& grad_volume, const Tensor& height_field,
@@ -22,8 +27,13 @@ void extrude_backward(const Tensor& grad_volume, const Tensor& height_field,
   const Array in = call.in("grad_volume", grad_volume, kFloats, {b, h, w, depth});
   const Array heights = call.in("height_field", height_field, kIntegers, {b, 1, h, w});
   const Array out = call.out("grad_seg_map", grad_seg_map, in.dtype, {b, 1, h, w});
-  call.run(pcops_extrude_backward,
-           {b * h * w, depth, in.dtype, heights.dtype, in.data, heights.data, out.data});
+  call.run(pcops_extrude_backward, {.pixels = b * h * w,
+                                    .depth = depth,
+                                    .dtype = in.dtype,
+                                    .height_dtype = heights.dtype,
+                                    .in = in.data,
+                                    .heights = heights.data,
+                                    .out = out.data});
 }
 
 }  // namespace

@@ -1,34 +1,9 @@
 #include "pcops/neighbors.h"
 
-#include "binding/call.h"
+#include "binding/clouds.h"
 
 namespace pcops {
 namespace {
-
-struct Names {
-  const char *query, *points, *query_lengths, *lengths;
-};
-constexpr Names kSearchNames = {"query", "points", "query_lengths", "lengths"};
-
-// The two batches of clouds that every operator here takes.
-struct Pairs {
-  Dim b{"B"}, m{"M"}, n{"N"}, d{"D"};
-  pcops_cloud_pairs args{};
-
-  Pairs(Call& call, const Tensor& query, const Tensor& points, const MaybeTensor& query_lengths,
-        const MaybeTensor& lengths, const Names& names = kSearchNames, bool spatial = false) {
-    const Extent dim = spatial ? Extent(3) : Extent(d);
-    const Array from = call.in(names.query, query, kReals, {b, m, dim});
-    const Array to = call.in(names.points, points, from.dtype, {b, n, dim});
-    const Array from_lengths = call.in(names.query_lengths, query_lengths, kIndices, {b});
-    const Array to_lengths = call.in(names.lengths, lengths, kIndices, {b});
-    args = {b,
-            spatial ? 3 : d.size,
-            from.dtype,
-            {m, from.data, from_lengths.indices()},
-            {n, to.data, to_lengths.indices()}};
-  }
-};
 
 void knn(const Tensor& query, const Tensor& points, const MaybeTensor& query_lengths,
          const MaybeTensor& lengths, const Tensor& dist2, const Tensor& idx) {
@@ -37,7 +12,8 @@ void knn(const Tensor& query, const Tensor& points, const MaybeTensor& query_len
   Dim k{"k"};
   const Array distances = call.out("dist2", dist2, p.args.dtype, {p.b, p.m, k});
   const Array indices = call.out("idx", idx, PCOPS_I64, {p.b, p.m, k});
-  call.run(pcops_knn, {p.args, k, distances.data, indices.as<int64_t>()});
+  call.run(pcops_knn,
+           {.pairs = p.args, .k = k, .dist2 = distances.data, .idx = indices.as<int64_t>()});
 }
 
 void nearest_neighbor(const Tensor& query, const Tensor& points, const MaybeTensor& query_lengths,
@@ -46,7 +22,8 @@ void nearest_neighbor(const Tensor& query, const Tensor& points, const MaybeTens
   Pairs p(call, query, points, query_lengths, lengths);
   const Array distances = call.out("dist2", dist2, p.args.dtype, {p.b, p.m});
   const Array indices = call.out("idx", idx, PCOPS_I64, {p.b, p.m});
-  call.run(pcops_knn, {p.args, 1, distances.data, indices.as<int64_t>()});
+  call.run(pcops_knn,
+           {.pairs = p.args, .k = 1, .dist2 = distances.data, .idx = indices.as<int64_t>()});
 }
 
 void ball_query(const Tensor& query, const Tensor& points, const MaybeTensor& query_lengths,
@@ -56,8 +33,12 @@ void ball_query(const Tensor& query, const Tensor& points, const MaybeTensor& qu
   Pairs p(call, query, points, query_lengths, lengths, kSearchNames, true);
   Dim k{"k"};
   const Array indices = call.out("idx", idx, PCOPS_I64, {p.b, p.m, k});
-  call.run(pcops_ball_query,
-           {p.args, k, min_radius, radius, keep_coincident, indices.as<int64_t>()});
+  call.run(pcops_ball_query, {.pairs = p.args,
+                              .k = k,
+                              .min_radius = min_radius,
+                              .radius = radius,
+                              .keep_coincident = keep_coincident,
+                              .idx = indices.as<int64_t>()});
 }
 
 void knn_backward(const Tensor& query, const Tensor& points, const Tensor& idx, const Tensor& grad,
@@ -73,8 +54,14 @@ void knn_backward(const Tensor& query, const Tensor& points, const Tensor& idx, 
       per_cloud ? call.in("grad", grad, dtype, {p.b}) : call.in("grad", grad, dtype, {p.b, p.m, k});
   const Array to_query = call.out("grad_query", grad_query, dtype, {p.b, p.m, p.d});
   const Array to_points = call.out("grad_points", grad_points, dtype, {p.b, p.n, p.d});
-  call.run(pcops_knn_backward, {p.args, k, indices.indices(), in.data, per_cloud, deterministic,
-                                to_query.data, to_points.data});
+  call.run(pcops_knn_backward, {.pairs = p.args,
+                                .k = k,
+                                .idx = indices.indices(),
+                                .grad = in.data,
+                                .grad_per_cloud = per_cloud,
+                                .deterministic = deterministic,
+                                .grad_query = to_query.data,
+                                .grad_points = to_points.data});
 }
 
 void chamfer_distance(const Tensor& a, const Tensor& b, const MaybeTensor& a_lengths,
@@ -86,8 +73,10 @@ void chamfer_distance(const Tensor& a, const Tensor& b, const MaybeTensor& a_len
   const Array in_b = call.out("a_idx", a_idx, PCOPS_I64, {p.b, p.m});
   const Array in_a = call.out("b_idx", b_idx, PCOPS_I64, {p.b, p.n});
   const Array weights = call.out("weight", weight, p.args.dtype, {2, p.b});
-  call.run(pcops_chamfer,
-           {p.args, sums.data, {in_b.as<int64_t>(), in_a.as<int64_t>()}, weights.data});
+  call.run(pcops_chamfer, {.pairs = p.args,
+                           .distance = sums.data,
+                           .idx = {in_b.as<int64_t>(), in_a.as<int64_t>()},
+                           .weight = weights.data});
 }
 
 }  // namespace

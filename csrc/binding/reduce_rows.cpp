@@ -29,9 +29,18 @@ void reduce_rows(const Tensor& feats, const Tensor& table, const MaybeTensor& we
   } else {
     recorded = call.in("record", record, PCOPS_I32, {rows_in, channels});
   }
-  call.run(pcops_reduce_rows,
-           {rows_in, rows_out, channels, depth, scatter, static_cast<pcops_rows_mode>(mode),
-            in.dtype, in.data, links.indices(), factors.data, recorded.as<int32_t>(), result.data});
+  call.run(pcops_reduce_rows, {.rows_in = rows_in,
+                               .rows_out = rows_out,
+                               .channels = channels,
+                               .depth = depth,
+                               .scatter = scatter,
+                               .mode = static_cast<pcops_rows_mode>(mode),
+                               .dtype = in.dtype,
+                               .in = in.data,
+                               .table = links.indices(),
+                               .weights = factors.data,
+                               .record = recorded.as<int32_t>(),
+                               .out = result.data});
 }
 
 }  // namespace

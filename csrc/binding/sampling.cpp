@@ -20,23 +20,22 @@ void furthest_point_sample(const Tensor& points, const MaybeTensor& lengths,
           "start must be from 0 to " + std::to_string(n - 1) + ", got " + std::to_string(start));
   }
   // An empty set has no data, and so reaches the core as the single start "none".
-  call.run(pcops_furthest_point_sample,
-           {b, n, d, m, cloud.dtype, cloud.data, valid.indices(), opening.indices(),
-            set ? s.size : 1, starts ? -1 : start, out.as<int64_t>()});
-}
-
-void furthest_row_sample(const Tensor& dist, const Tensor& samples) {
-  Call call("furthest_point_sample_with_dist");
-  Dim b{"B"}, n{"N"}, m{"num_samples"};
-  const Array matrix = call.in("dist", dist, kReals, {b, n, n});
-  const Array out = call.out("samples", samples, PCOPS_I64, {b, m});
-  call.run(pcops_furthest_row_sample, {b, n, m, matrix.dtype, matrix.data, out.as<int64_t>()});
+  call.run(pcops_furthest_point_sample, {.batch = b,
+                                         .n = n,
+                                         .dims = d,
+                                         .samples = m,
+                                         .dtype = cloud.dtype,
+                                         .points = cloud.data,
+                                         .lengths = valid.indices(),
+                                         .starts = opening.indices(),
+                                         .start_count = set ? s.size : 1,
+                                         .start = starts ? -1 : start,
+                                         .out = out.as<int64_t>()});
 }
 
 }  // namespace
 
 PCOPS_BIND(furthest_point_sample,
            "Tensor points, Tensor? lengths, Tensor? starts, int start, Tensor(a!) samples")
-PCOPS_BIND(furthest_row_sample, "Tensor dist, Tensor(a!) samples")
 
 }  // namespace pcops

@@ -34,8 +34,21 @@ void sparse_conv(const Tensor& feats, const Tensor& weight, const MaybeTensor& b
   const Array r = call.in("residual", residual, x.dtype, {rows_out, out});
   const Array words = call.in("plan", plan, PCOPS_I32, {pcops_sparse_plan_size(&map)});
   const Array y = call.out("out", result, x.dtype, {rows_out, out});
-  call.run(pcops_sparse_conv, {map, words.as<int32_t>(), in, out, x.dtype, w.dtype, b.dtype, x.data,
-                               w.data, b.data, r.data, y.data, adjoint, relu, tf32});
+  call.run(pcops_sparse_conv, {.map = map,
+                               .plan = words.as<int32_t>(),
+                               .channels_in = in,
+                               .channels_out = out,
+                               .dtype = x.dtype,
+                               .weight_dtype = w.dtype,
+                               .bias_dtype = b.dtype,
+                               .feats = x.data,
+                               .weight = w.data,
+                               .bias = b.data,
+                               .residual = r.data,
+                               .out = y.data,
+                               .adjoint = adjoint,
+                               .relu = relu,
+                               .tf32 = tf32});
 }
 
 void sparse_weight_grad(const Tensor& feats, const Tensor& grad_out, const Tensor& table,
@@ -49,29 +62,37 @@ void sparse_weight_grad(const Tensor& feats, const Tensor& grad_out, const Tenso
   const Array words = call.in("pairs", pairs, PCOPS_I32, {pcops_sparse_pairs_size(&map)});
   const Array w =
       call.out("grad_weight", grad_weight, parameter_types(x.dtype), {map.offsets, in, out});
-  call.run(pcops_sparse_weight_grad,
-           {map, words.as<int32_t>(), in, out, x.dtype, w.dtype, x.data, g.data, w.data, tf32});
+  call.run(pcops_sparse_weight_grad, {.map = map,
+                                      .pairs = words.as<int32_t>(),
+                                      .channels_in = in,
+                                      .channels_out = out,
+                                      .dtype = x.dtype,
+                                      .weight_dtype = w.dtype,
+                                      .feats = x.data,
+                                      .grad_out = g.data,
+                                      .grad_weight = w.data,
+                                      .tf32 = tf32});
 }
 
 void sparse_reverse(const Tensor& table, int64_t rows_in, const Tensor& reverse) {
   Call call(kName);
   const pcops_neighbor_table map = map_of(call, table, rows_in, false);
   const Array out = call.out("reverse", reverse, PCOPS_I32, {map.offsets, rows_in});
-  call.run(pcops_sparse_reverse, {map, out.as<int32_t>()});
+  call.run(pcops_sparse_reverse, {.map = map, .out = out.as<int32_t>()});
 }
 
 void sparse_plan(const Tensor& table, int64_t rows_in, const Tensor& plan) {
   Call call(kName);
   const pcops_neighbor_table map = map_of(call, table, rows_in, false);
   const Array out = call.out("plan", plan, PCOPS_I32, {pcops_sparse_plan_size(&map)});
-  call.run(pcops_sparse_plan, {map, out.as<int32_t>()});
+  call.run(pcops_sparse_plan, {.map = map, .out = out.as<int32_t>()});
 }
 
 void sparse_pairs(const Tensor& table, int64_t rows_in, bool symmetric, const Tensor& pairs) {
   Call call(kName);
   const pcops_neighbor_table map = map_of(call, table, rows_in, symmetric);
   const Array out = call.out("pairs", pairs, PCOPS_I32, {pcops_sparse_pairs_size(&map)});
-  call.run(pcops_sparse_pairs, {map, out.as<int32_t>()});
+  call.run(pcops_sparse_pairs, {.map = map, .out = out.as<int32_t>()});
 }
 
 void sparse_table(const Tensor& neighbor_map, const Tensor& neighbor_offset, int64_t rows_in,
@@ -86,8 +107,14 @@ void sparse_table(const Tensor& neighbor_map, const Tensor& neighbor_offset, int
   if (table.defined() && table.is_cpu())
     call.in("neighbor_offset", neighbor_offset, kIndices, {offsets});
   const Array out = call.out("table", table, PCOPS_I32, {offsets, rows_out});
-  call.run(pcops_sparse_table, {offsets, rows_in, rows_out, count, pairs.indices(),
-                                counts.indices(), swapped, out.as<int32_t>()});
+  call.run(pcops_sparse_table, {.offsets = offsets,
+                                .rows_in = rows_in,
+                                .rows_out = rows_out,
+                                .pair_count = count,
+                                .pairs = pairs.indices(),
+                                .counts = counts.indices(),
+                                .swapped = swapped,
+                                .table = out.as<int32_t>()});
 }
 
 }  // namespace

@@ -97,8 +97,17 @@ void proj_nn(const Tensor& xyz0, const Tensor& xyz1, const Tensor& intrinsics, i
   const Array cameras = per_image ? call.in("intrinsics", intrinsics, from.dtype, {b, 3, 3})
                                   : call.in("intrinsics", intrinsics, from.dtype, {3, 3});
   const Array out = call.out("idx", idx, PCOPS_I64, {b, h, w});
-  call.run(pcops_proj_nn, {b, h, w, patch_size, per_image, legacy, from.dtype, from.data, to.data,
-                           cameras.data, out.as<int64_t>()});
+  call.run(pcops_proj_nn, {.batch = b,
+                           .height = h,
+                           .width = w,
+                           .patch = patch_size,
+                           .camera_per_image = per_image,
+                           .legacy = legacy,
+                           .dtype = from.dtype,
+                           .xyz0 = from.data,
+                           .xyz1 = to.data,
+                           .cameras = cameras.data,
+                           .out = out.as<int64_t>()});
 }
 
 }  // namespace

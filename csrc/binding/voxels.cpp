@@ -33,8 +33,13 @@ void voxel_table(const Tensor& coords, const Tensor& queries, const Integers& si
   const Array from = call.in("coords", coords, PCOPS_I32, {n, 4});
   const Array asked = call.in("out_coords", queries, PCOPS_I32, {q, 4});
   const Array out = call.out("table", table, PCOPS_I32, {volume, q});
-  call.run(pcops_voxel_table, {n, q, window, check_queries, from.as<int32_t>(), asked.as<int32_t>(),
-                               out.as<int32_t>()});
+  call.run(pcops_voxel_table, {.rows = n,
+                               .query_rows = q,
+                               .window = window,
+                               .check_queries = check_queries,
+                               .coords = from.as<int32_t>(),
+                               .queries = asked.as<int32_t>(),
+                               .table = out.as<int32_t>()});
 }
 
 pcops_voxel_source source_of(Call& call, const Tensor& coords, const Integers& sizes,
@@ -50,20 +55,23 @@ void voxel_count(const Tensor& coords, const Integers& sizes, bool transposed,
   const pcops_voxel_source from = source_of(call, coords, sizes, transposed);
   Dim levels{"levels"};
   const Array out = call.out("counts", counts, PCOPS_I32, {levels});
-  call.run(pcops_voxel_count, {from, levels, out.as<int32_t>()});
+  call.run(pcops_voxel_count, {.from = from, .levels = levels, .counts = out.as<int32_t>()});
 }
 
-void voxel_reach(const Tensor& coords, const Integers& sizes, bool transposed, bool checked,
+void link_voxels(const Tensor& coords, const Integers& sizes, bool transposed, bool checked,
                  const Tensor& voxels, const Tensor& table, const Tensor& reverse) {
   Call call("kernel_map");
   const pcops_voxel_source from = source_of(call, coords, sizes, transposed);
   const int64_t volume = pcops_voxel_fanout(&from.window, true);
   Dim m{"M"};
   const Array found = call.out("voxels", voxels, PCOPS_I32, {m, 4});
-  call.run(pcops_voxel_reach,
-           {from, m, checked, found.as<int32_t>(),
-            call.out("table", table, PCOPS_I32, {volume, m}).as<int32_t>(),
-            call.out("reverse", reverse, PCOPS_I32, {volume, from.rows}).as<int32_t>()});
+  call.run(pcops_link_voxels,
+           {.from = from,
+            .count = m,
+            .checked = checked,
+            .voxels = found.as<int32_t>(),
+            .table = call.out("table", table, PCOPS_I32, {volume, m}).as<int32_t>(),
+            .reverse = call.out("reverse", reverse, PCOPS_I32, {volume, from.rows}).as<int32_t>()});
 }
 
 // `scales` is the voxel size on each axis, then the stride.
@@ -80,8 +88,9 @@ void voxel_cells(const Tensor& points, const MaybeTensor& batch, const Reals& sc
   Call call("voxelize or devoxelize");
   const pcops_grid_points grid = grid_points(call, points, scales);
   Dim p{"P", grid.count};
-  call.run(pcops_voxel_cells, {grid, call.in("batch", batch, kIndices, {p}).indices(),
-                               call.out("cells", cells, PCOPS_I32, {p, 4}).as<int32_t>()});
+  call.run(pcops_voxel_cells, {.grid = grid,
+                               .batch = call.in("batch", batch, kIndices, {p}).indices(),
+                               .cells = call.out("cells", cells, PCOPS_I32, {p, 4}).as<int32_t>()});
 }
 
 void voxel_weights(const Tensor& points, const Tensor& corners, const MaybeTensor& grad_weights,
@@ -94,7 +103,11 @@ void voxel_weights(const Tensor& points, const Tensor& corners, const MaybeTenso
   const Array grads = call.in("grad_weights", grad_weights, dtype, {8, p});
   const Array result = grad_weights ? call.out("grad_points", out, grid.dtype, {p, 3})
                                     : call.out("weights", out, dtype, {8, p});
-  call.run(pcops_voxel_weights, {grid, wide, rows.as<int32_t>(), grads.data, result.data});
+  call.run(pcops_voxel_weights, {.grid = grid,
+                                 .wide = wide,
+                                 .corners = rows.as<int32_t>(),
+                                 .grad_weights = grads.data,
+                                 .out = result.data});
 }
 
 }  // namespace
@@ -102,7 +115,7 @@ void voxel_weights(const Tensor& points, const Tensor& corners, const MaybeTenso
 PCOPS_BIND(voxel_table,
            "Tensor coords, Tensor queries, int[] window, bool check_queries, Tensor(a!) table")
 PCOPS_BIND(voxel_count, "Tensor coords, int[] window, bool transposed, Tensor(a!) counts")
-PCOPS_BIND(voxel_reach,
+PCOPS_BIND(link_voxels,
            "Tensor coords, int[] window, bool transposed, bool checked, Tensor(a!) voxels, "
            "Tensor(b!) table, Tensor(c!) reverse")
 PCOPS_BIND(voxel_cells, "Tensor points, Tensor? batch, float[] scales, Tensor(a!) cells")

@@ -26,19 +26,4 @@ typedef struct {
 PCOPS_API pcops_status pcops_furthest_point_sample(pcops_context* ctx,
                                                    const pcops_furthest_point_sample_args* args);
 
-// Sampling under any dissimilarity. The first sample is 0; each later one has the largest minimum
-// over the rows of the samples so far, with ties in the order of pcops/legacy.h for 1024 threads.
-// NaN entries are ignored.
-// Nothing is excluded, so indices repeat once every minimum has fallen to the diagonal's value.
-// With no points, every sample is -1.
-typedef struct {
-  int64_t batch, n, samples;
-  pcops_dtype dtype;  // PCOPS_F32 or PCOPS_F64
-  const void* dist;   // (batch, n, n)
-  int64_t* out;       // (batch, samples)
-} pcops_furthest_row_sample_args;
-
-PCOPS_API pcops_status pcops_furthest_row_sample(pcops_context* ctx,
-                                                 const pcops_furthest_row_sample_args* args);
-
 #endif

@@ -65,8 +65,8 @@ typedef struct {
   int32_t* voxels;   // (count, 4)
   int32_t* table;    // (K, count): the lowest row that reaches each voxel at offset k, or -1
   int32_t* reverse;  // (K, rows): the voxel that each row reaches at offset k, or -1
-} pcops_voxel_reach_args;
+} pcops_link_voxels_args;
 
-PCOPS_API pcops_status pcops_voxel_reach(pcops_context* ctx, const pcops_voxel_reach_args* args);
+PCOPS_API pcops_status pcops_link_voxels(pcops_context* ctx, const pcops_link_voxels_args* args);
 
 #endif

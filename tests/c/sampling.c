@@ -1,6 +1,7 @@
 #include <math.h>
 
 #include "harness.h"
+#include "pcops/compat/mmcv.h"
 
 static float squared_distance(const float* p, const float* q, int64_t dims) {
   float sum = 0;
@@ -54,8 +55,8 @@ static void test_matrix(pcops_context* ctx) {
   double* dist = ARRAY(double, N* N);
   for (int i = 0; i < N * N; i++) dist[i] = fabs((double)(i % N) - floor((double)i / N));
   int64_t* out = ARRAY(int64_t, 4);
-  const pcops_furthest_row_sample_args args = {1, N, 4, PCOPS_F64, dist, out};
-  CHECK(pcops_furthest_row_sample(ctx, &args) == PCOPS_OK);
+  const pcops_mmcv_sample_with_dist_args args = {1, N, 4, PCOPS_F64, dist, out};
+  CHECK(pcops_mmcv_sample_with_dist(ctx, &args) == PCOPS_OK);
   CHECK(out[0] == 0 && out[1] == 12 && out[2] == 6 && out[3] == 9);
 }
 

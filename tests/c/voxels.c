@@ -40,8 +40,8 @@ static void check_strided(pcops_context* ctx, const int32_t* coords, int n, cons
   CHECK(pcops_voxel_count(ctx, &counting) == PCOPS_OK);
   const int count = counts[0];
   int32_t *sorted = ARRAY(int32_t, 4 * count), *links = ARRAY(int32_t, 4 * count);
-  pcops_voxel_reach_args reach = {from, count, true, sorted, links, ARRAY(int32_t, 4 * n)};
-  CHECK(pcops_voxel_reach(ctx, &reach) == PCOPS_OK && take_fault(ctx) == 0);
+  pcops_link_voxels_args reach = {from, count, true, sorted, links, ARRAY(int32_t, 4 * n)};
+  CHECK(pcops_link_voxels(ctx, &reach) == PCOPS_OK && take_fault(ctx) == 0);
   for (const int32_t* v = sorted + 4; v < sorted + 4 * count; v += 4) {
     CHECK(((v[1] - v[-3]) * SIDE + v[2] - v[-2]) * SIDE + v[3] - v[-1] > 0);
   }
@@ -55,7 +55,7 @@ static void check_strided(pcops_context* ctx, const int32_t* coords, int n, cons
   counting = (pcops_voxel_count_args){{count, window, false, sorted}, 1, counts};
   CHECK(pcops_voxel_count(ctx, &counting) == PCOPS_OK && counts[0] == counts[1]);
   reach.count = count / 2;
-  CHECK(pcops_voxel_reach(ctx, &reach) == PCOPS_OK && take_fault(ctx) == PCOPS_FAULT_INDEX);
+  CHECK(pcops_link_voxels(ctx, &reach) == PCOPS_OK && take_fault(ctx) == PCOPS_FAULT_INDEX);
 }
 
 static void check_points(pcops_context* ctx) {

@@ -10,7 +10,7 @@ from torch_pcops._core.arguments import coordinates, dense, integer, optional_de
 from torch_pcops._core.operator import operator, raw
 
 _fill_samples = raw("furthest_point_sample")
-_fill_row_samples = raw("furthest_row_sample")
+_fill_row_samples = raw("mmcv_sample_with_dist")
 
 
 @operator(

@@ -7,7 +7,7 @@ from torch_pcops._core.operator import operator, raw
 from torch_pcops._ops.neighbors import distance_gradients
 from torch_pcops.compat._shared.pointnet2 import cloud, constant, widened
 
-_fill_matches = raw("legacy_chamfer")
+_fill_matches = raw("chamfer_ext_forward")
 
 
 @operator("legacy_chamfer(Tensor xyz1, Tensor xyz2) -> (Tensor, Tensor, Tensor, Tensor)")

@@ -16,7 +16,7 @@ POINT = (1, 1, 1, 1, 1, 1, 0, 0, 0, 1, 1, 1)
 
 _fill_table = raw("voxel_table")
 _fill_counts = raw("voxel_count")
-_fill_links = raw("voxel_reach")
+_fill_links = raw("link_voxels")
 
 
 def as_coords(name: str, value: Any) -> Tensor:

@@ -1,4 +1,4 @@
-// The steps of pcops_voxel_count and pcops_voxel_reach.
+// The steps of pcops_voxel_count and pcops_link_voxels.
 //
 // Each row is expanded into `fanout` candidates, one for each voxel that it may reach. Of equal
 // candidates, the first to enter a set leads the others: leaders are counted, or sorted.
@@ -13,10 +13,10 @@
 typedef struct {
   int32_t count, step, period;
   int32_t shift;  // that divides by the stride, or -1
-} reach_axis;
+} link_axis;
 
-static inline reach_axis reach_axis_of(const pcops_window* w, bool transposed, int i) {
-  reach_axis axis = {w->size[i], w->dilation[i], 1, -1};
+static inline link_axis link_axis_of(const pcops_window* w, bool transposed, int i) {
+  link_axis axis = {w->size[i], w->dilation[i], 1, -1};
   if (transposed) return axis;
   if ((w->stride[i] & (w->stride[i] - 1)) == 0) axis.shift = __builtin_ctz(w->stride[i]);
   int32_t gcd = w->stride[i];
@@ -33,22 +33,22 @@ static inline reach_axis reach_axis_of(const pcops_window* w, bool transposed, i
 
 typedef struct {
   pcops_voxel_source from;
-  reach_axis axes[3];
+  link_axis axes[3];
   int64_t count;  // of one level's candidates; a row's m-th is number m * rows + row
   voxel_set set;  // of the first level. The others' slots and candidates follow its own
-  // Only pcops_voxel_reach has these, for each candidate.
+  // Only pcops_link_voxels has these, for each candidate.
   int32_t* offsets;  // by which its row reaches it, or -1
   int32_t* leaders;
   int32_t* ranks;  // a leader's place among the sorted voxels
   bool checked;
   pcops_fault_flag fault;
-} reach_job;
+} link_job;
 
-static inline reach_job reach_job_for(const pcops_context* ctx, const pcops_voxel_source* from) {
-  reach_job job;
+static inline link_job link_job_for(const pcops_context* ctx, const pcops_voxel_source* from) {
+  link_job job;
   memset(&job, 0, sizeof job);
   job.from = *from;
-  for (int i = 0; i < 3; i++) job.axes[i] = reach_axis_of(&from->window, from->transposed, i);
+  for (int i = 0; i < 3; i++) job.axes[i] = link_axis_of(&from->window, from->transposed, i);
   job.count = from->rows * pcops_voxel_fanout(&from->window, from->transposed);
   job.set = voxel_set_for(NULL, job.count);
   job.fault = ctx->fault;
@@ -57,8 +57,8 @@ static inline reach_job reach_job_for(const pcops_context* ctx, const pcops_voxe
 
 // Allocates the sets, which the caller must empty, and the candidates. `*spare` gets `spare_words`
 // more, aligned to 16 bytes.
-static inline pcops_status reach_job_allocate(pcops_context* ctx, reach_job* job, int64_t levels,
-                                              int64_t spare_words, int32_t** spare) {
+static inline pcops_status link_job_allocate(pcops_context* ctx, link_job* job, int64_t levels,
+                                             int64_t spare_words, int32_t** spare) {
   const int64_t slots = levels * voxel_set_slots(&job->set), words = levels * job->count * 4;
   PCOPS_SCRATCH(ctx, job->set.slots, slots + words + spare_words);
   job->set.voxels = (int32_t*)job->set.slots + slots;
@@ -67,16 +67,16 @@ static inline pcops_status reach_job_allocate(pcops_context* ctx, reach_job* job
 }
 
 // The same for one level that is to be linked.
-static inline pcops_status reach_job_allocate_links(pcops_context* ctx, reach_job* job,
-                                                    int64_t spare_words, int32_t** spare) {
-  PCOPS_TRY(reach_job_allocate(ctx, job, 1, spare_words + 3 * job->count, spare));
+static inline pcops_status link_job_allocate_links(pcops_context* ctx, link_job* job,
+                                                   int64_t spare_words, int32_t** spare) {
+  PCOPS_TRY(link_job_allocate(ctx, job, 1, spare_words + 3 * job->count, spare));
   job->offsets = *spare + spare_words;
   job->leaders = job->offsets + job->count;
   job->ranks = job->leaders + job->count;
   return PCOPS_OK;
 }
 
-PCOPS_INLINE voxel_set reach_set(const reach_job* job, int level) {
+PCOPS_INLINE voxel_set link_set(const link_job* job, int level) {
   voxel_set set = job->set;
   set.slots += level * voxel_set_slots(&set);
   set.voxels += level * job->count * 4;
@@ -87,13 +87,13 @@ PCOPS_INLINE voxel_set reach_set(const reach_job* job, int level) {
 typedef struct {
   int32_t count, offset;
   int64_t first;
-} reach_run;
+} link_run;
 
-PCOPS_INLINE reach_run reach_run_of(const reach_job* job, int i, int32_t x) {
+PCOPS_INLINE link_run link_run_of(const link_job* job, int i, int32_t x) {
   const pcops_window* w = &job->from.window;
-  const reach_axis axis = job->axes[i];
+  const link_axis axis = job->axes[i];
   const int32_t stride = w->stride[i];
-  reach_run run = {axis.count, 0, (int64_t)stride * x - w->padding[i]};
+  link_run run = {axis.count, 0, (int64_t)stride * x - w->padding[i]};
   if (job->from.transposed) return run;
   int32_t scaled = x + w->padding[i];
   if (w->dilation[i] == 1) {
@@ -112,15 +112,15 @@ PCOPS_INLINE reach_run reach_run_of(const reach_job* job, int i, int32_t x) {
 
 // Fills a row's candidates at one level, with no_voxel() where `from` reaches fewer than it might.
 // Returns the last. `single` is a constant that promises a fanout of 1.
-PCOPS_INLINE voxel reach_expand(const reach_job* job, bool single, int level, int64_t row,
-                                voxel from) {
-  const reach_axis* axes = job->axes;
+PCOPS_INLINE voxel link_expand(const link_job* job, bool single, int level, int64_t row,
+                               voxel from) {
+  const link_axis* axes = job->axes;
   const int32_t* size = job->from.window.size;
   const bool exists = voxel_valid(from);
   if (job->checked && !exists) pcops_report(job->fault, PCOPS_FAULT_COORDINATE);
-  const reach_run runs[3] = {reach_run_of(job, 0, exists ? from.at[1] : 0),
-                             reach_run_of(job, 1, exists ? from.at[2] : 0),
-                             reach_run_of(job, 2, exists ? from.at[3] : 0)};
+  const link_run runs[3] = {link_run_of(job, 0, exists ? from.at[1] : 0),
+                            link_run_of(job, 1, exists ? from.at[2] : 0),
+                            link_run_of(job, 2, exists ? from.at[3] : 0)};
   voxel to = no_voxel();
   for (int mx = 0; mx < (single ? 1 : axes[0].count); mx++) {
     for (int my = 0; my < (single ? 1 : axes[1].count); my++) {
@@ -133,7 +133,7 @@ PCOPS_INLINE voxel reach_expand(const reach_job* job, bool single, int level, in
         const bool valid = coordinate_valid(x) && coordinate_valid(y) && coordinate_valid(z);
         const voxel place = {{from.at[0], (int32_t)x, (int32_t)y, (int32_t)z}};
         to = reached && valid ? place : no_voxel();
-        voxel_store((int32_t*)reach_set(job, level).voxels, row, to);
+        voxel_store((int32_t*)link_set(job, level).voxels, row, to);
         if (!job->offsets) continue;
         if (!valid && reached) pcops_report(job->fault, PCOPS_FAULT_COORDINATE);
         const int jx = runs[0].offset + mx * axes[0].period;
@@ -146,18 +146,18 @@ PCOPS_INLINE voxel reach_expand(const reach_job* job, bool single, int level, in
   return to;
 }
 
-PCOPS_INLINE void reach_expand_levels(const reach_job* job, int levels, int64_t row) {
+PCOPS_INLINE void link_expand_levels(const link_job* job, int levels, int64_t row) {
   voxel v = voxel_load(job->from.coords, row);
   if (job->count > job->from.rows) {
-    reach_expand(job, false, 0, row, v);
+    link_expand(job, false, 0, row, v);
   } else {
-    for (int level = 0; level < levels; level++) v = reach_expand(job, true, level, row, v);
+    for (int level = 0; level < levels; level++) v = link_expand(job, true, level, row, v);
   }
 }
 
 // Enters a candidate in its level's set, and tells whether it leads.
-PCOPS_INLINE bool reach_enter(const reach_job* job, int level, int64_t candidate) {
-  const voxel_set set = reach_set(job, level);
+PCOPS_INLINE bool link_enter(const link_job* job, int level, int64_t candidate) {
+  const voxel_set set = link_set(job, level);
   const voxel v = voxel_load(set.voxels, candidate);
   const int32_t leader = v.at[0] < 0 ? -1 : voxel_set_insert(&set, v, candidate);
   if (job->leaders) job->leaders[candidate] = leader;
@@ -178,8 +178,8 @@ PCOPS_INLINE bool keep_lowest_row(int32_t* entry, uint32_t row) {
 }
 
 // Enters a candidate in both tables, over the -1 that they hold, once the leaders have their ranks.
-PCOPS_INLINE void reach_link(const reach_job* job, const pcops_voxel_reach_args* a,
-                             int64_t candidate) {
+PCOPS_INLINE void link_candidate(const link_job* job, const pcops_link_voxels_args* a,
+                                 int64_t candidate) {
   const int64_t k = job->offsets[candidate];
   if (k < 0) return;
   const int32_t rank = job->ranks[job->leaders[candidate]];

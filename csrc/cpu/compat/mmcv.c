@@ -1,21 +1,22 @@
 // Variants: f32 f64
-#include "common/compat/pointnet2.h"
+// Furthest point sampling from a matrix of distances, a thread to a matrix.
+#include "pcops/compat/mmcv.h"
+#include "common/compat/tie_order.h"
 #include "cpu/base/parallel.h"
 #include "cpu/base/simd.h"
-#include "pcops/sampling.h"
 
 typedef struct {
-  const pcops_furthest_row_sample_args* args;
+  const pcops_mmcv_sample_with_dist_args* args;
   real* nearest;  // (workers, n)
 } job;
 
 static int64_t lower_and_pick(real* restrict nearest, const real* restrict row, int64_t n) {
   for (int64_t i = 0; i < n; i++) nearest[i] = row[i] < nearest[i] ? row[i] : nearest[i];
-  const legacy_order order = legacy_order_of(n, LEGACY_MOST_THREADS);
+  const tie_order order = tie_order_of(n, TIE_MOST_THREADS);
   uint32_t best = 0;
   for (uint32_t i = 1; i < n; i++) {
     if (nearest[i] < nearest[best]) continue;
-    if (nearest[i] > nearest[best] || legacy_tie_key(order, i) < legacy_tie_key(order, best)) {
+    if (nearest[i] > nearest[best] || tie_key(order, i) < tie_key(order, best)) {
       best = i;
     }
   }
@@ -24,7 +25,7 @@ static int64_t lower_and_pick(real* restrict nearest, const real* restrict row, 
 
 static void sample_matrices(void* state, int64_t begin, int64_t end, int worker) {
   const job* work = state;
-  const pcops_furthest_row_sample_args* a = work->args;
+  const pcops_mmcv_sample_with_dist_args* a = work->args;
   real* nearest = work->nearest + worker * a->n;
   for (int64_t b = begin; b < end; b++) {
     for (int64_t i = 0; i < a->n; i++) nearest[i] = INFINITY;
@@ -37,8 +38,8 @@ static void sample_matrices(void* state, int64_t begin, int64_t end, int worker)
   }
 }
 
-pcops_status PCOPS_VARIANT(pcops_furthest_row_sample)(pcops_context* ctx,
-                                                      const pcops_furthest_row_sample_args* a) {
+pcops_status PCOPS_VARIANT(pcops_mmcv_sample_with_dist)(pcops_context* ctx,
+                                                        const pcops_mmcv_sample_with_dist_args* a) {
   job work = {.args = a};
   PCOPS_SCRATCH(ctx, work.nearest, pcops_min(ctx->threads, a->batch) * a->n);
   pcops_parallel(ctx, a->batch, 1, sample_matrices, &work);

@@ -10,11 +10,11 @@
 enum { CHUNK_ROWS = 1024, CLEARED_WORDS = 1 << 16 };
 
 typedef struct {
-  reach_job job;
+  link_job job;
   int levels;
   atomic_int counts[PCOPS_MAX_COUNTED_LEVELS];
-  // Only for pcops_voxel_reach.
-  const pcops_voxel_reach_args* args;
+  // Only for pcops_link_voxels.
+  const pcops_link_voxels_args* args;
   labelled_voxel* leaders;
 } search;
 
@@ -26,20 +26,20 @@ static void clear_chunk(void* words, int64_t begin, int64_t end, int worker) {
 static void expand_chunk(void* state, int64_t begin, int64_t end, int worker) {
   (void)worker;
   const search* work = state;
-  const reach_job job = work->job;
-  for (int64_t row = begin; row < end; row++) reach_expand_levels(&job, work->levels, row);
+  const link_job job = work->job;
+  for (int64_t row = begin; row < end; row++) link_expand_levels(&job, work->levels, row);
 }
 
 // Only the candidates that lead one level can lead the next.
 static void enter_chunk(void* state, int64_t begin, int64_t end, int worker) {
   (void)worker;
   search* work = state;
-  const reach_job job = work->job;
+  const link_job job = work->job;
   int32_t leading[CHUNK_ROWS];
   int count = (int)(end - begin);
   for (int i = 0; i < count; i++) leading[i] = (int32_t)(begin + i);
   for (int level = 0; level < work->levels; level++) {
-    const voxel_set set = reach_set(&job, level);
+    const voxel_set set = link_set(&job, level);
     const int entered = count;
     count = 0;
     for (int i = 0; i < entered; i++) {
@@ -47,7 +47,7 @@ static void enter_chunk(void* state, int64_t begin, int64_t end, int worker) {
         voxel_set_prefetch(&set, voxel_load(set.voxels, leading[i + VOXEL_LOOKAHEAD]));
       }
       leading[count] = leading[i];
-      count += reach_enter(&job, level, leading[i]);
+      count += link_enter(&job, level, leading[i]);
     }
     const int start = atomic_fetch_add(&work->counts[level], count);
     if (!work->args || start + count > work->args->count) continue;
@@ -58,7 +58,7 @@ static void enter_chunk(void* state, int64_t begin, int64_t end, int worker) {
 }
 
 static void find_leaders(const pcops_context* ctx, search* work) {
-  const reach_job* job = &work->job;
+  const link_job* job = &work->job;
   pcops_parallel(ctx, work->levels * voxel_set_slots(&job->set), CLEARED_WORDS, clear_chunk,
                  job->set.slots);
   pcops_parallel(ctx, job->from.rows, CHUNK_ROWS, expand_chunk, work);
@@ -66,8 +66,8 @@ static void find_leaders(const pcops_context* ctx, search* work) {
 }
 
 pcops_status PCOPS_VARIANT(pcops_voxel_count)(pcops_context* ctx, const pcops_voxel_count_args* a) {
-  search work = {.job = reach_job_for(ctx, &a->from), .levels = (int)a->levels};
-  PCOPS_TRY(reach_job_allocate(ctx, &work.job, a->levels, 0, NULL));
+  search work = {.job = link_job_for(ctx, &a->from), .levels = (int)a->levels};
+  PCOPS_TRY(link_job_allocate(ctx, &work.job, a->levels, 0, NULL));
   find_leaders(ctx, &work);
   for (int level = 0; level < a->levels; level++) a->counts[level] = work.counts[level];
   return PCOPS_OK;
@@ -84,21 +84,21 @@ static void rank_chunk(void* state, int64_t begin, int64_t end, int worker) {
 
 static void link_chunk(void* state, int64_t begin, int64_t end, int worker) {
   (void)worker;
-  const reach_job job = ((const search*)state)->job;
-  const pcops_voxel_reach_args a = *((const search*)state)->args;
+  const link_job job = ((const search*)state)->job;
+  const pcops_link_voxels_args a = *((const search*)state)->args;
   for (int64_t candidate = begin; candidate < end; candidate++) {
     const int64_t ahead = pcops_min(candidate + VOXEL_LOOKAHEAD, end - 1), k = job.offsets[ahead];
     if (k >= 0) __builtin_prefetch(a.table + k * a.count + job.ranks[job.leaders[ahead]], 1);
-    reach_link(&job, &a, candidate);
+    link_candidate(&job, &a, candidate);
   }
 }
 
-pcops_status PCOPS_VARIANT(pcops_voxel_reach)(pcops_context* ctx, const pcops_voxel_reach_args* a) {
-  search work = {.job = reach_job_for(ctx, &a->from), .levels = 1, .args = a};
+pcops_status PCOPS_VARIANT(pcops_link_voxels)(pcops_context* ctx, const pcops_link_voxels_args* a) {
+  search work = {.job = link_job_for(ctx, &a->from), .levels = 1, .args = a};
   work.job.checked = a->checked;
   int32_t* spare = NULL;
   const int64_t item_words = sizeof(labelled_voxel) / sizeof(int32_t);
-  PCOPS_TRY(reach_job_allocate_links(ctx, &work.job, 2 * a->count * item_words, &spare));
+  PCOPS_TRY(link_job_allocate_links(ctx, &work.job, 2 * a->count * item_words, &spare));
   work.leaders = (labelled_voxel*)spare;
   const int64_t volume = pcops_voxel_fanout(&a->from.window, true);
   pcops_parallel(ctx, volume * a->count, CLEARED_WORDS, clear_chunk, a->table);

@@ -60,6 +60,9 @@ inline unsigned blocks_for(int64_t count, int64_t per_block) {
   return static_cast<unsigned>(pcops_clamp(pcops_ceil_div(count, per_block), 1, 1 << 30));
 }
 
+// The launch of such a loop with a thread for each item.
+inline Shape over(int64_t count) { return {blocks_for(count, 256), 256}; }
+
 __device__ inline int64_t thread_index() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
 __device__ inline int64_t thread_count() { return int64_t{gridDim.x} * blockDim.x; }
 

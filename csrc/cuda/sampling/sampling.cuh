@@ -172,6 +172,11 @@ struct Cloud {
   }
 };
 
+inline Shape block_per_cloud(int64_t batch, int64_t threads) {
+  return {static_cast<unsigned>(batch),
+          static_cast<unsigned>(pcops_clamp(pcops_round_up(threads, 32), 32, 1024))};
+}
+
 // The two fast paths, for up to three dimensions. The first takes at most kMostResident points.
 template <typename T>
 constexpr int kMostResident = 16384 / sizeof(T);

@@ -1,5 +1,4 @@
 // The choice of kernel, and the kernels that take one sample at a time, a block to a cloud.
-#include "common/compat/pointnet2.h"
 #include "cuda/sampling/sampling.cuh"
 
 namespace pcops::sampling {
@@ -91,37 +90,6 @@ __global__ void __launch_bounds__(kThreads) sample_streamed(const Job job, T* di
   cloud.pad_from(count);
 }
 
-template <typename T>
-__global__ void __launch_bounds__(kThreads)
-    sample_rows(const pcops_furthest_row_sample_args a, T* distances) {
-  static_assert(kThreads == LEGACY_MOST_THREADS);
-  __shared__ Key<T> tops[2][kThreads / 32];
-  const int64_t b = blockIdx.x;
-  T* nearest = distances + b * a.n;
-  const legacy_order ties = legacy_order_of(a.n, LEGACY_MOST_THREADS);
-  const uint32_t first_tie = legacy_tie_key(ties, threadIdx.x);
-  int sample = a.n > 0 ? 0 : -1;
-  for (int64_t count = 0; count < a.samples; count++) {
-    if (threadIdx.x == 0) a.out[b * a.samples + count] = sample;
-    Key<T> best = 0;
-    for (int i = threadIdx.x; i < a.n; i += blockDim.x) {
-      const T entry = static_cast<const T*>(a.dist)[(b * a.n + sample) * a.n + i];
-      nearest[i] = fmin(count > 0 ? nearest[i] : T{INFINITY}, entry);
-      // A thread has several points only if the block is as wide as the old reduction.
-      const int tie = static_cast<int>(first_tie + (i - threadIdx.x) / LEGACY_MOST_THREADS);
-      const Key<T> key = Key<T>{ordered_bits(nearest[i])} << 32 | order_of(tie);
-      if (key > best) best = key;
-    }
-    const int tie = index_of(block_max(best, tops[count % 2], blockDim.x / 32));
-    if (a.n > 0) sample = static_cast<int>(legacy_point_of_key(ties, tie));
-  }
-}
-
-Shape block_per_cloud(int64_t batch, int64_t threads) {
-  return {static_cast<unsigned>(batch),
-          static_cast<unsigned>(pcops_clamp(pcops_round_up(threads, 32), 32, kThreads))};
-}
-
 // Up to this many samples do not repay the sort that rounds begin with, nor their first rounds,
 // which yield one or two each. Measured on an H100.
 int64_t few_samples(int64_t n, int blocks) {
@@ -152,22 +120,10 @@ pcops_status sample(pcops_context* ctx, const sampling_args& a) {
                 block_per_cloud(a.batch, pcops_min(a.n, threads)), job, distances);
 }
 
-template <typename T>
-pcops_status sample(pcops_context* ctx, const pcops_furthest_row_sample_args& a) {
-  T* distances;
-  PCOPS_SCRATCH(ctx, distances, a.batch * a.n);
-  return launch(ctx, sample_rows<T>, block_per_cloud(a.batch, a.n), a, distances);
-}
-
 }  // namespace
 
 extern "C" pcops_status pcops_furthest_point_sample_cuda(pcops_context* ctx,
                                                          const sampling_args* a) {
-  return with_real(ctx, a->dtype, [&](auto zero) { return sample<decltype(zero)>(ctx, *a); });
-}
-
-extern "C" pcops_status pcops_furthest_row_sample_cuda(pcops_context* ctx,
-                                                       const pcops_furthest_row_sample_args* a) {
   return with_real(ctx, a->dtype, [&](auto zero) { return sample<decltype(zero)>(ctx, *a); });
 }
 

@@ -20,19 +20,19 @@ __device__ void clear(void* memory, int64_t words) {
 
 // Also empties the sets and the counts, which saves two launches.
 __global__ void __launch_bounds__(kThreads)
-    expand_levels(const __grid_constant__ reach_job job, int levels, int32_t* counts) {
+    expand_levels(const __grid_constant__ link_job job, int levels, int32_t* counts) {
   const int64_t row = thread_index();
   if (row < levels) counts[row] = 0;
   clear(job.set.slots, levels * voxel_set_slots(&job.set));
-  if (row < job.from.rows) reach_expand_levels(&job, levels, row);
+  if (row < job.from.rows) link_expand_levels(&job, levels, row);
 }
 
 // Only a candidate that leads one level can lead the next.
 __global__ void __launch_bounds__(kThreads)
-    count_leaders(const __grid_constant__ reach_job job, int levels, int32_t* counts) {
+    count_leaders(const __grid_constant__ link_job job, int levels, int32_t* counts) {
   const int64_t candidate = thread_index();
   int led = 0;
-  while (candidate < job.count && led < levels && reach_enter(&job, led, candidate)) led++;
+  while (candidate < job.count && led < levels && link_enter(&job, led, candidate)) led++;
   for (int level = 0; level < levels; level++) {
     const int count = __syncthreads_count(level < led);
     if (threadIdx.x == 0 && count > 0) atomicAdd(counts + level, count);
@@ -40,13 +40,13 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 // Hands the leaders to the sort. A block takes its part of the list in one step.
-__device__ void list_leaders(const reach_job& job, const VoxelSort& sort, int* listed) {
+__device__ void list_leaders(const link_job& job, const VoxelSort& sort, int* listed) {
   __shared__ int count, start;
   if (threadIdx.x == 0) count = 0;
   const int64_t own = dealt_thread_index();
   for (int64_t first = 0; first < job.count; first += thread_count()) {
     const int64_t candidate = first + own;
-    const bool leads = candidate < job.count && reach_enter(&job, 0, candidate);
+    const bool leads = candidate < job.count && link_enter(&job, 0, candidate);
     const VoxelKey key = key_of(leads ? voxel_load(job.set.voxels, candidate) : no_voxel());
     __syncthreads();
     const int place = leads ? atomicAdd(&count, 1) : 0;
@@ -64,13 +64,13 @@ __device__ void list_leaders(const reach_job& job, const VoxelSort& sort, int* l
 }
 
 __global__ void __launch_bounds__(kSortThreads, 1)
-    link_voxels(const __grid_constant__ pcops_voxel_reach_args a,
-                const __grid_constant__ reach_job job, const __grid_constant__ VoxelSort sort,
+    link_voxels(const __grid_constant__ pcops_link_voxels_args a,
+                const __grid_constant__ link_job job, const __grid_constant__ VoxelSort sort,
                 int64_t volume, int* listed) {
   const auto grid = cooperative_groups::this_grid();
   const int64_t first = dealt_thread_index(), step = thread_count();
   if (first == 0) *listed = 0;
-  for (int64_t row = first; row < a.from.rows; row += step) reach_expand_levels(&job, 1, row);
+  for (int64_t row = first; row < a.from.rows; row += step) link_expand_levels(&job, 1, row);
   clear(job.set.slots, voxel_set_slots(&job.set));
   clear(a.table, volume * a.count);
   clear(a.reverse, volume * a.from.rows);
@@ -87,7 +87,7 @@ __global__ void __launch_bounds__(kSortThreads, 1)
   });
   grid.sync();
   for (int64_t candidate = first; candidate < job.count; candidate += step) {
-    reach_link(&job, &a, candidate);
+    link_candidate(&job, &a, candidate);
   }
 }
 
@@ -95,22 +95,22 @@ __global__ void __launch_bounds__(kSortThreads, 1)
 
 extern "C" pcops_status pcops_voxel_count_cuda(pcops_context* ctx,
                                                const pcops_voxel_count_args* a) {
-  reach_job job = reach_job_for(ctx, &a->from);
+  link_job job = link_job_for(ctx, &a->from);
   const auto levels = static_cast<int>(a->levels);
-  PCOPS_TRY(reach_job_allocate(ctx, &job, levels, 0, nullptr));
+  PCOPS_TRY(link_job_allocate(ctx, &job, levels, 0, nullptr));
   PCOPS_TRY(launch(ctx, expand_levels, {blocks_for(a->from.rows, kThreads), kThreads}, job, levels,
                    a->counts));
   return launch(ctx, count_leaders, {blocks_for(job.count, kThreads), kThreads}, job, levels,
                 a->counts);
 }
 
-extern "C" pcops_status pcops_voxel_reach_cuda(pcops_context* ctx,
-                                               const pcops_voxel_reach_args* a) {
-  reach_job job = reach_job_for(ctx, &a->from);
+extern "C" pcops_status pcops_link_voxels_cuda(pcops_context* ctx,
+                                               const pcops_link_voxels_args* a) {
+  link_job job = link_job_for(ctx, &a->from);
   job.checked = a->checked;
   VoxelSort sort(a->count);
   int32_t* spare = nullptr;
-  PCOPS_TRY(reach_job_allocate_links(ctx, &job, sort.words() + 1, &spare));
+  PCOPS_TRY(link_job_allocate_links(ctx, &job, sort.words() + 1, &spare));
   sort.place(spare);
   const int64_t volume = pcops_voxel_fanout(&a->from.window, true);
   const auto blocks = static_cast<unsigned>(

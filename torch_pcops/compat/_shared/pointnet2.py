@@ -14,9 +14,9 @@ from torch_pcops._core.arguments import coordinates, integer, number, tensor
 from torch_pcops._core.operator import operator, raw
 from torch_pcops._ops.sampling import _furthest_point_sample_with_dist
 
-fill_samples = raw("legacy_sample")
-fill_balls = raw("legacy_ball_query")
-fill_nearest = raw("legacy_knn")
+fill_samples = raw("pointnet2_sample")
+fill_balls = raw("pointnet2_ball_query")
+fill_nearest = raw("pointnet2_knn")
 
 # The largest thread block of the old sampling kernels, which decides their ties.
 POINTNET2_THREADS, MMCV_THREADS = 512, 1024

@@ -13,12 +13,12 @@ from torch_pcops.sparse._convolve import _fill_output, _uses_tf32, weight_gradie
 from torch_pcops.sparse._from_pairs import _checked_map
 from torch_pcops.sparse._map import KernelMap
 
-_fill_hashes = raw("legacy_hash")
-_fill_positions = raw("legacy_find")
-_fill_counts = raw("legacy_count")
-_fill_shares = raw("legacy_share")
-_fill_weights = raw("legacy_weigh")
-_fill_pairs = raw("legacy_pairs")
+_fill_hashes = raw("torchsparse_hash")
+_fill_positions = raw("torchsparse_find")
+_fill_counts = raw("torchsparse_count")
+_fill_inverses = raw("torchsparse_inverse_counts")
+_fill_weights = raw("torchsparse_weights")
+_fill_pairs = raw("torchsparse_pairs")
 
 
 @operator("legacy_hash(Tensor coords, Tensor? offsets) -> Tensor")
@@ -49,11 +49,11 @@ def _count(idx: Tensor, num: int) -> Tensor:
 
 
 @operator("legacy_share(Tensor idx, Tensor counts, bool wide) -> Tensor")
-def _shares(idx: Tensor, counts: Tensor, wide: bool) -> Tensor:
+def _inverse_counts(idx: Tensor, counts: Tensor, wide: bool) -> Tensor:
     idx, counts = dense("idx", idx, "N"), dense("counts", counts, "V")
-    shares = idx.new_empty((1, idx.shape[0]), dtype=torch.float64 if wide else torch.float32)
-    _fill_shares(idx, counts, shares)
-    return shares
+    inverses = idx.new_empty((1, idx.shape[0]), dtype=torch.float64 if wide else torch.float32)
+    _fill_inverses(idx, counts, inverses)
+    return inverses
 
 
 @operator("legacy_weigh(Tensor coords, Tensor idx_query, float scale) -> Tensor")
@@ -101,8 +101,8 @@ def _require_rows(name: str, value: Any, rows: int, why: str) -> None:
 def voxelize(inputs: Tensor, idx: Tensor, counts: Tensor) -> Tensor:
     """(N, C), (N,), (V,) -> (V, C): each voxel's sum over its count. Index -1 is skipped."""
     _require_rows("feats", inputs, tensor("idx", idx, "N").shape[0], "one for each index")
-    shares = _shares(idx, counts, inputs.dtype is torch.float64)
-    return scatter_rows(inputs, idx[None], counts.shape[0], shares)
+    inverses = _inverse_counts(idx, counts, inputs.dtype is torch.float64)
+    return scatter_rows(inputs, idx[None], counts.shape[0], inverses)
 
 
 def voxelize_backward(top_grad: Tensor, idx: Tensor, counts: Tensor, n: int) -> Tensor:
@@ -110,7 +110,9 @@ def voxelize_backward(top_grad: Tensor, idx: Tensor, counts: Tensor, n: int) -> 
     _require_rows("top_grad", top_grad, tensor("counts", counts, "V").shape[0], "as counts has")
     if tensor("idx", idx, "N").shape[0] != integer("n", n):
         raise ValueError(f"n must be the {idx.shape[0]} points of idx, got {n}")
-    return gather_rows(top_grad, idx[None], _shares(idx, counts, top_grad.dtype is torch.float64))
+    return gather_rows(
+        top_grad, idx[None], _inverse_counts(idx, counts, top_grad.dtype is torch.float64)
+    )
 
 
 def _corners(indices: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:

@@ -24,7 +24,7 @@ from torch_pcops.sparse._map_cache import _to_new_voxels
 Sizes = tuple[int, ...]
 ONES = (1, 1, 1)
 
-_fill_regridded = raw("legacy_regrid")
+_fill_regridded = raw("torchsparse_regrid")
 
 
 @dataclass

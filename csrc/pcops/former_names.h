@@ -1,0 +1,37 @@
+// Keeps programs compiling that use release 0.1.0's names. The library's own files never include
+// it.
+#ifndef PCOPS_FORMER_NAMES_H
+#define PCOPS_FORMER_NAMES_H
+
+#include "pcops/compat/chamfer_ext.h"
+#include "pcops/compat/mmcv.h"
+#include "pcops/compat/pointnet2.h"
+#include "pcops/compat/torchsparse.h"
+
+#define pcops_legacy_sample pcops_pointnet2_sample
+#define pcops_legacy_sample_args pcops_pointnet2_sample_args
+#define pcops_legacy_ball_query pcops_pointnet2_ball_query
+#define pcops_legacy_ball_query_args pcops_pointnet2_ball_query_args
+#define pcops_legacy_knn pcops_pointnet2_knn
+#define pcops_legacy_knn_args pcops_pointnet2_knn_args
+#define pcops_legacy_chamfer pcops_chamfer_ext_forward
+#define pcops_legacy_chamfer_args pcops_chamfer_ext_forward_args
+#define pcops_legacy_hash pcops_torchsparse_hash
+#define pcops_legacy_hash_args pcops_torchsparse_hash_args
+#define pcops_legacy_find pcops_torchsparse_find
+#define pcops_legacy_find_args pcops_torchsparse_find_args
+#define pcops_legacy_count pcops_torchsparse_count
+#define pcops_legacy_share pcops_torchsparse_inverse_counts
+#define pcops_legacy_bins_args pcops_torchsparse_bins_args
+#define pcops_legacy_weigh pcops_torchsparse_weights
+#define pcops_legacy_weigh_args pcops_torchsparse_weights_args
+#define pcops_legacy_regrid pcops_torchsparse_regrid
+#define pcops_legacy_regrid_args pcops_torchsparse_regrid_args
+#define pcops_legacy_pairs pcops_torchsparse_pairs
+#define pcops_legacy_pairs_args pcops_torchsparse_pairs_args
+#define pcops_furthest_row_sample pcops_mmcv_sample_with_dist
+#define pcops_furthest_row_sample_args pcops_mmcv_sample_with_dist_args
+#define pcops_voxel_reach pcops_link_voxels
+#define pcops_voxel_reach_args pcops_link_voxels_args
+
+#endif
