@@ -95,7 +95,7 @@ PCOPS_API pcops_isa pcops_current_isa(void);
 // Returns false, and changes nothing, if this processor lacks `isa`.
 PCOPS_API bool pcops_set_isa(pcops_isa isa);
 
-// Keeps every GPU to what all of sm_80 and newer have: no clusters, no wgmma, 99 KiB of shared
+// Keeps every GPU to what all of sm_80 and newer have: no wgmma, and 99 KiB of shared
 // memory a block. Process-wide.
 PCOPS_API void pcops_set_cuda_baseline(bool baseline);
 PCOPS_API bool pcops_cuda_baseline(void);

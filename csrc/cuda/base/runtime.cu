@@ -14,11 +14,9 @@ constexpr int kBaselineSharedBytes = 99 * 1024;
 
 // The driver picks among the compiled targets. The probe's launch bound tells the host which kind
 // it picked, with no launch and no copy.
-enum ProbeBound { kPlain = 32, kClusters = 64, kWgmma = 96 };
+enum ProbeBound { kPlain = 32, kWgmma = 64 };
 #if defined(__CUDA_ARCH_FEAT_SM90_ALL)
 #define PROBE_BOUND kWgmma
-#elif __CUDA_ARCH__ >= 900
-#define PROBE_BOUND kClusters
 #else
 #define PROBE_BOUND kPlain
 #endif
@@ -56,7 +54,6 @@ pcops_status prepare(pcops_context* ctx, int index) {
   cudaFuncAttributes loaded;
   PCOPS_TRY(check(ctx, cudaFuncGetAttributes(&loaded, probe)));
   DeviceInfo& info = device.info;
-  info.clusters = loaded.maxThreadsPerBlock != kPlain;
   info.wgmma = loaded.maxThreadsPerBlock == kWgmma;
   PCOPS_TRY(check(
       ctx, cudaDeviceGetAttribute(&info.multiprocessors, cudaDevAttrMultiProcessorCount, index)));
@@ -88,7 +85,7 @@ DeviceInfo device_info(const pcops_context* ctx) {
   DeviceInfo info = devices[ctx->device].info;
   if (pcops_cuda_baseline()) {
     info.shared_bytes = std::min(info.shared_bytes, kBaselineSharedBytes);
-    info.clusters = info.wgmma = false;
+    info.wgmma = false;
   }
   return info;
 }
@@ -121,19 +118,10 @@ pcops_status launch_untyped(pcops_context* ctx, const void* kernel, const Shape&
     }
     PCOPS_TRY(allow_shared_memory(ctx, kernel));
   }
-  cudaLaunchAttribute attributes[2] = {};
-  cudaLaunchConfig_t config = {shape.grid,     shape.block, shape.shared_bytes,
-                               stream_of(ctx), attributes,  0};
-  if (shape.cluster > 1) {
-    cudaLaunchAttribute& cluster = attributes[config.numAttrs++];
-    cluster.id = cudaLaunchAttributeClusterDimension;
-    cluster.val.clusterDim = {shape.cluster, 1, 1};
-  }
-  if (shape.cooperative) {
-    cudaLaunchAttribute& cooperative = attributes[config.numAttrs++];
-    cooperative.id = cudaLaunchAttributeCooperative;
-    cooperative.val.cooperative = 1;
-  }
+  cudaLaunchAttribute cooperative = {cudaLaunchAttributeCooperative};
+  cooperative.val.cooperative = 1;
+  const cudaLaunchConfig_t config = {shape.grid,     shape.block,  shape.shared_bytes,
+                                     stream_of(ctx), &cooperative, shape.cooperative ? 1U : 0U};
   return check(ctx, cudaLaunchKernelExC(&config, kernel, arguments));
 }
 

@@ -17,7 +17,6 @@ constexpr unsigned kFullWarp = 0xffffffffU;
 struct DeviceInfo {
   int multiprocessors;
   int shared_bytes;  // the most that one block may use
-  bool clusters;     // guard such code with __CUDA_ARCH__ >= 900
   bool wgmma;        // guard such code with defined(__CUDA_ARCH_FEAT_SM90_ALL)
 };
 
@@ -33,10 +32,11 @@ pcops_status check(pcops_context* ctx, cudaError_t error);
 // Lets `kernel` use all the shared memory that a block can have. Cheap after the first time.
 pcops_status allow_shared_memory(pcops_context* ctx, const void* kernel);
 
+constexpr bool kCooperative = true;
+
 struct Shape {
   dim3 grid, block;
   size_t shared_bytes = 0;
-  unsigned cluster = 1;      // blocks along x that form a cluster
   bool cooperative = false;  // all blocks are resident at once, and may wait for one another
 };
 

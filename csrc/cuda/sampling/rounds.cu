@@ -228,7 +228,7 @@ pcops_status launch_rounds(pcops_context* ctx, const Job& job, Plan plan) {
   if (!fits) PCOPS_SCRATCH(ctx, plan.shares, blocks * share_bytes);
   if (plan.blocks > 1) PCOPS_SCRATCH(ctx, plan.mail, blocks * 2 * kPackets<T> * (plan.quota + 1));
   const Shape shape = {static_cast<unsigned>(blocks), kThreads,
-                       sizeof(Space<T>) + (fits ? share_bytes : 0), 1, plan.blocks > 1};
+                       sizeof(Space<T>) + (fits ? share_bytes : 0), plan.blocks > 1};
   return launch(ctx, sample_rounds<T, kRows>, shape, job, plan);
 }
 

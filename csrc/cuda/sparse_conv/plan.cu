@@ -335,5 +335,5 @@ extern "C" pcops_status pcops_sparse_plan_cuda(pcops_context* ctx,
   job.sorted = job.unsorted + places;
   job.bit_counts = reinterpret_cast<int*>(job.sorted + places);
   job.digit_counts = reinterpret_cast<uint16_t*>(job.bit_counts + blocks * 32);
-  return launch(ctx, build_plan, {blocks, kThreads, 0, 1, true}, job);
+  return launch(ctx, build_plan, {blocks, kThreads, 0, kCooperative}, job);
 }

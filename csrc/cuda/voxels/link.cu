@@ -115,7 +115,7 @@ extern "C" pcops_status pcops_link_voxels_cuda(pcops_context* ctx,
   const int64_t volume = pcops_voxel_fanout(&a->from.window, true);
   const auto blocks = static_cast<unsigned>(
       pcops_min(pcops_ceil_div(volume * a->from.rows, 1024), device_info(ctx).multiprocessors));
-  return launch(ctx, link_voxels, {blocks, kSortThreads, 0, 1, true}, *a, job, sort, volume,
+  return launch(ctx, link_voxels, {blocks, kSortThreads, 0, kCooperative}, *a, job, sort, volume,
                 spare + sort.words());
 }
 
