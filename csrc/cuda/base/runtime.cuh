@@ -80,6 +80,15 @@ struct alignas(sizeof(T) * N) Pack {
   T at[N];
 };
 
+// A store that leaves the cache to the data that will be read again.
+template <typename T>
+__device__ __forceinline__ void store_streaming(T* to, const T& value) {
+  using Narrow = std::conditional_t<sizeof(T) == 2, uint16_t, uint32_t>;
+  using Wide = std::conditional_t<sizeof(T) == 8, uint2, uint4>;
+  using Bits = std::conditional_t<sizeof(T) < 8, Narrow, Wide>;
+  __stcs(reinterpret_cast<Bits*>(to), *reinterpret_cast<const Bits*>(&value));
+}
+
 // These call `function` with a value of the C++ type that `dtype` names.
 template <typename Function>
 pcops_status with_real(pcops_context* ctx, pcops_dtype dtype, Function function) {

@@ -57,10 +57,8 @@ __global__ void __launch_bounds__(kThreads)
     const uint32_t head = min(to_aligned / static_cast<uint32_t>(sizeof(T)), depth);
     const uint32_t body = (depth - head) / N * N;
     for (uint32_t z = head + lane * N; z < head + body; z += lanes * N) {
-      const Pack<T, N> pack = column_pack<T, N>(label, levels, z);
-      uint4 bits;
-      memcpy(&bits, &pack, sizeof bits);
-      __stcs(reinterpret_cast<uint4*>(column + z), bits);
+      store_streaming(reinterpret_cast<Pack<T, N>*>(column + z),
+                      column_pack<T, N>(label, levels, z));
     }
     for (uint32_t i = lane; i < depth - body; i += lanes) {
       const uint32_t z = i < head ? i : i + body;
@@ -76,25 +74,6 @@ int choose_lane_bits(int64_t packs) {
   return bits;
 }
 
-constexpr int kColumnLanes = 8;
-
-// A few lanes share a column and read only its filled levels.
-template <typename T>
-__global__ void __launch_bounds__(kThreads) sum_columns(const pcops_extrude_args a) {
-  const int lane = threadIdx.x % kColumnLanes;
-  const unsigned mates = 0xffU << (threadIdx.x % 32 - lane);
-  for (int64_t pixel = thread_index() / kColumnLanes; pixel < a.pixels;
-       pixel += thread_count() / kColumnLanes) {
-    const T* column = static_cast<const T*>(a.in) + pixel * a.depth;
-    const int64_t levels = extrude_levels(&a, pixel);
-    Real<T> sum = 0;
-#pragma unroll 4
-    for (int64_t z = lane; z < levels; z += kColumnLanes) sum += static_cast<Real<T>>(column[z]);
-    for (int step = kColumnLanes / 2; step > 0; step /= 2) sum += __shfl_xor_sync(mates, sum, step);
-    if (lane == 0) static_cast<T*>(a.out)[pixel] = static_cast<T>(sum);
-  }
-}
-
 }  // namespace
 
 extern "C" pcops_status pcops_extrude_cuda(pcops_context* ctx, const pcops_extrude_args* a) {
@@ -102,14 +81,6 @@ extern "C" pcops_status pcops_extrude_cuda(pcops_context* ctx, const pcops_extru
     const int lane_bits = choose_lane_bits(a->depth * sizeof bits / 16);
     return launch(ctx, fill_columns<decltype(bits)>,
                   {blocks_for(a->pixels << lane_bits, kThreads), kThreads}, *a, lane_bits);
-  });
-}
-
-extern "C" pcops_status pcops_extrude_backward_cuda(pcops_context* ctx,
-                                                    const pcops_extrude_args* a) {
-  return with_floating(ctx, a->dtype, [&](auto element) {
-    const unsigned blocks = blocks_for(a->pixels, kThreads / kColumnLanes);
-    return launch(ctx, sum_columns<decltype(element)>, {blocks, kThreads}, *a);
   });
 }
 

@@ -57,8 +57,7 @@ __device__ __forceinline__ void sum_runs(int (&keys)[kRun], Term (&terms)[kRun],
   constexpr int kWarps = kTile / kRun / 32;
   __shared__ Term tails[kWarps];
   __shared__ int first_keys[kWarps], last_keys[kWarps];
-  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, first = keys[0],
-            last = keys[kRun - 1];
+  const int lane = lane_index(), warp = warp_index(), first = keys[0], last = keys[kRun - 1];
 #pragma unroll
   for (int i = 1; i < kRun; i++) {
     if (keys[i] == keys[i - 1]) terms[i] += terms[i - 1];

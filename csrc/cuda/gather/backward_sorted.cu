@@ -31,7 +31,7 @@ __global__ void make_keys(const pcops_gather_args a, const Sorted list,
 __device__ int count_below(const Sorted& list, uint32_t key) {
   int64_t low = 0, high = list.count;
   while (low < high) {
-    const int64_t step = (high - low + 31) / 32, probe = low + (threadIdx.x % 32 + 1) * step - 1;
+    const int64_t step = (high - low + 31) / 32, probe = low + (lane_index() + 1) * step - 1;
     low += step * __popc(__ballot_sync(kFullWarp, probe < high && list.keys[probe] < key));
     high = pcops_min(high, low + step - 1);
   }
@@ -56,9 +56,9 @@ __global__ void __launch_bounds__(kThreads, 2)
     const int64_t slab = window.b * pcops_ceil_div(a.channels, kSlab<T>) + channel / kSlab<T>;
     const T* grad = slabs != nullptr ? slabs + slab * a.columns * kSlab<T> + channel % kSlab<T>
                                      : static_cast<const T*>(a.grad) + window.row * a.columns;
-    if (const int warp = threadIdx.x / 32; warp < 2) {
+    if (const int warp = warp_index(); warp < 2) {
       const int bound = count_below(list, origin + warp * window.length);
-      if (threadIdx.x % 32 == 0) bounds[warp] = bound;
+      if (lane_index() == 0) bounds[warp] = bound;
     }
     window.open(a);
     __syncthreads();

@@ -1,6 +1,7 @@
 // What the gather kernels share: a block serves a few channels of one cloud, for a span of columns.
 #pragma once
 
+#include "cuda/base/warp.cuh"
 #include "cuda/gather/interleave.cuh"
 #include "pcops/gather.h"
 
@@ -29,15 +30,6 @@ struct LoadedIndex {
     return inside ? words.x : -1;
   }
 };
-
-// A store that leaves the cache to what is read again: indices and features.
-template <typename T>
-__device__ __forceinline__ void store_streaming(T* to, const T& value) {
-  using Narrow = std::conditional_t<sizeof(T) == 2, uint16_t, uint32_t>;
-  using Wide = std::conditional_t<sizeof(T) == 8, uint2, uint4>;
-  using Bits = std::conditional_t<sizeof(T) < 8, Narrow, Wide>;
-  __stcs(reinterpret_cast<Bits*>(to), *reinterpret_cast<const Bits*>(&value));
-}
 
 // Below this many reads for each point, copying whole rows into shared memory costs more than
 // fetching a sector for each read.

@@ -71,7 +71,7 @@ __global__ void pull_points(Args args, uint32_t count, const uint32_t* keys, con
   const int64_t row = thread_index() / kTeam, b = row / n;
   if (b >= args.pairs.batch) return;
   const unsigned member = threadIdx.x % kTeam;
-  const unsigned team = ((1U << kTeam) - 1) << (threadIdx.x % 32 - member);
+  const unsigned team = ((1U << kTeam) - 1) << (lane_index() - member);
   const uint32_t edge = count_up_to(keys, count, row + member % 2);
   const uint32_t begin = __shfl_sync(team, edge, 0, kTeam), end = __shfl_sync(team, edge, 1, kTeam);
   for (int64_t d = 0; d < dim; d++) {

@@ -21,11 +21,9 @@ struct Tally {
   }
 
   __device__ Tally total_in_warp() const {
-    Tally all = *this;
+    Tally all;
     for (int side = 0; side < 2; side++) {
-      for (int mask = 16; mask > 0; mask /= 2) {
-        all.sum[side] += __shfl_xor_sync(kFullWarp, all.sum[side], mask);
-      }
+      all.sum[side] = warp_sum(sum[side]);
       all.count[side] = __reduce_add_sync(kFullWarp, count[side]);
     }
     return all;
@@ -72,7 +70,7 @@ __global__ void __launch_bounds__(kThreads)
     }
   }
   tally = tally.total_in_warp();
-  if (lane_index() == 0) of_warps[threadIdx.x / 32] = tally;
+  if (lane_index() == 0) of_warps[warp_index()] = tally;
   __syncthreads();
   if (threadIdx.x >= 32) return;
   tally = (threadIdx.x < kThreads / 32 ? of_warps[threadIdx.x] : Tally{}).total_in_warp();

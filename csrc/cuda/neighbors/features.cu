@@ -115,7 +115,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 4 ? 4 : 2)
   const int64_t b = task / groups / parts.count, part = task / groups % parts.count;
   if (b >= args.pairs.batch) return;
   const int64_t first = task % groups * kBlockQueries;
-  const int own = static_cast<int>(threadIdx.x / 32) * kQueries;
+  const int own = warp_index() * kQueries;
   const Cloud<T> queries(args.pairs.query, b, dim, fault), points(args.pairs.points, b, dim, fault);
   Selector best[kQueries];
   unsigned live = 0;

@@ -54,9 +54,9 @@ struct Box {
   static __device__ Box around(Site<T> p) { return isnan(p.x) ? empty() : Box{p, p}; }
 
   __device__ Box union_in_warp() const {
-    return {{lowest_in_warp(low.x), lowest_in_warp(low.y), lowest_in_warp(low.z),
+    return {{warp_lowest(low.x), warp_lowest(low.y), warp_lowest(low.z),
              __reduce_min_sync(kFullWarp, low.index)},
-            {-lowest_in_warp(-high.x), -lowest_in_warp(-high.y), -lowest_in_warp(-high.z), 0}};
+            {warp_highest(high.x), warp_highest(high.y), warp_highest(high.z), 0}};
   }
 };
 

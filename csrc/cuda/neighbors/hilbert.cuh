@@ -22,7 +22,7 @@ struct Grid {
 
   // For a whole block of at least three warps, on a Grid in shared memory.
   __device__ void fit(const Cloud<T>& cloud) {
-    const int axis = static_cast<int>(threadIdx.x / 32), lane = lane_index();
+    const int axis = warp_index(), lane = lane_index();
     T gap = 0;
     if (axis < 3) {
       const T knot = knots[axis][lane] = sort_lanes(sample(cloud, axis));
@@ -38,11 +38,7 @@ struct Grid {
       T usual = fmax(fmax(median[0], median[1]), median[2]);
       if (usual == 0) usual = fmin(fmin(smallest[0], smallest[1]), smallest[2]);
       const T fitted = isfinite(usual) ? T{1} / kReach / usual : 1;
-      float sum = 2 * saturate(gap / 2 * fitted);
-      for (int step = 1; step < 32; step *= 2) {
-        const float before = __shfl_up_sync(kFullWarp, sum, step);
-        if (lane >= step) sum += before;
-      }
+      const float sum = warp_inclusive_sum(2 * saturate(gap / 2 * fitted));
       position[axis][lane] = 1 + sum;
       if (lane == 31) extent[axis] = 2 + sum;
       if (threadIdx.x == 0) scale = fitted;

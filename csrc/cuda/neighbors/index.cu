@@ -91,7 +91,7 @@ template <typename T>
 __device__ void fill_group(const Build<T>& build, Sides::Place at, uint64_t word) {
   const Side& side = build.at[at.side];
   const SpatialIndex<T>& index = build.index[at.side];
-  const int leaf = static_cast<int>(at.group * 32 + threadIdx.x / 32);
+  const int leaf = static_cast<int>(at.group * 32 + warp_index());
   if (leaf < index.count[0]) {
     const auto place = static_cast<unsigned>(word) & ((1U << side.index_bits) - 1);
     const Site<T> p = Cloud<T>(side.clouds, at.b, build.dim, build.fault)[sort_lanes(place)];
@@ -159,7 +159,7 @@ __global__ void __maxnreg__(kGroupRegisters<T>)
   }
   if (!__syncthreads_or(last)) return;
   for (int level = 2; level <= index.top; level++) {
-    for (int i = static_cast<int>(threadIdx.x / 32); i < index.count[level]; i += 32) {
+    for (int i = warp_index(); i < index.count[level]; i += 32) {
       fill_box(index, at.b, level, i);
     }
     __syncthreads();

@@ -245,7 +245,7 @@ __global__ void __launch_bounds__(32 * kWarps)
   // Results turn here, so that each row is written whole. The odd pitch spreads them over the
   // banks.
   __shared__ Entry results[kWarps][32][K | 1];
-  const unsigned m = args.pairs.query.size, warp = threadIdx.x / 32, lane = lane_index();
+  const unsigned m = args.pairs.query.size, warp = warp_index(), lane = lane_index();
   const unsigned task = blockIdx.x * kWarps + warp, b = task / packets;
   if (b >= args.pairs.batch) return;
   const Site<float> query = plan.query_at(args.pairs, b, task % packets * 32 + lane);

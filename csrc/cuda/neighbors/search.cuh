@@ -74,7 +74,7 @@ pcops_status plan_search(pcops_context* ctx, const pcops_cloud_pairs& pairs, int
 template <typename T, typename Selector, typename Search, typename Args>
 __global__ void __launch_bounds__(kSearchThreads, sizeof(T) == 4 ? (kIsPool<Selector> ? 8 : 10) : 6)
     search_by_warp(Args args, SearchPlan<T> plan, PoolStorage storage, unsigned first) {
-  const unsigned m = args.pairs.query.size, warp = threadIdx.x / 32;
+  const unsigned m = args.pairs.query.size, warp = warp_index();
   const unsigned task = first + blockIdx.x * kSearchWarps + warp, b = task / m;
   if (b >= args.pairs.batch) return;
   const Site<T> query = plan.query_at(args.pairs, b, task % m);

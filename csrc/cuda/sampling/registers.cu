@@ -55,7 +55,7 @@ __device__ Claim<T> column_claim(const T (&nearest)[kHeld], Claims<T>& claims) {
   claims.second[threadIdx.x] = second;
   __syncthreads();
   const auto of_warp = [&](int w) {
-    return Claim<T>{claims.best[32 * w + lane()], claims.second[32 * w + lane()]};
+    return Claim<T>{claims.best[32 * w + lane_index()], claims.second[32 * w + lane_index()]};
   };
   static_assert(kWarps == 4);
   return merge<T>(merge<T>(of_warp(0), of_warp(1)), merge<T>(of_warp(2), of_warp(3)));
@@ -69,11 +69,11 @@ __device__ int take_duplicates(const Cloud<T>& cloud, Point<T>* points, int coun
   for (int m = threadIdx.x; m < count; m += kThreads) points[cloud.out[m]].nearest = 0;
   __syncthreads();
 #pragma unroll 1
-  for (int i = lane(); i - lane() < cloud.length && count < cloud.samples; i += 32) {
+  for (int i = lane_index(); i - lane_index() < cloud.length && count < cloud.samples; i += 32) {
     const bool free = points[i].nearest > 0;
     const unsigned lanes = __ballot_sync(kFullWarp, free);
-    const int at = count + __popc(lanes & lanes_below());
-    if (free && warp() == 0 && at < cloud.samples) cloud.out[at] = i;
+    const int at = count + count_below(lanes);
+    if (free && warp_index() == 0 && at < cloud.samples) cloud.out[at] = i;
     count += __popc(lanes);
   }
   return count;
@@ -125,16 +125,16 @@ __global__ void __launch_bounds__(kThreads, 1) sample_resident(const Job job) {
     bool certain;
 #pragma unroll 1
     do {
-      taken_as = winner == lane() ? count : taken_as;
+      taken_as = winner == lane_index() ? count : taken_as;
       distance = fmin(distance, dist2(candidate, sample));
-      const unsigned own = (top_word(distance) & ~kLaneBits) | lane(), top = warp_max(own);
+      const unsigned own = (top_word(distance) & ~kLaneBits) | lane_index(), top = warp_max(own);
       lower(sample);
       winner = top & kLaneBits;
       sample = {__shfl_sync(kFullWarp, candidate.x, top), __shfl_sync(kFullWarp, candidate.y, top),
                 __shfl_sync(kFullWarp, candidate.z, top)};
       certain = __all_sync(kFullWarp, ((own ^ top) - 1 >= kLaneBits) & (top > bound));
     } while ((++count < cloud.samples) & certain);
-    if (taken_as >= 0 && warp() == 0) cloud.out[taken_as] = index;
+    if (taken_as >= 0 && warp_index() == 0) cloud.out[taken_as] = index;
   }
   if (count < cloud.samples) cloud.pad_from(take_duplicates(cloud, points, count));
 }

@@ -49,7 +49,7 @@ __device__ unsigned reduce_tile(const unsigned (&values)[kTile], Reduce reduce) 
   unsigned own = 0;
   for (int t = 0; t < kTile; t++) {
     const unsigned reduced = reduce(values[t]);
-    if (lane() % kTile == t) own = reduced;
+    if (lane_index() % kTile == t) own = reduced;
   }
   return own;
 }
@@ -65,15 +65,15 @@ __device__ void rank_offers(Space<T>& s, int count, int base) {
     unsigned ranks[kTile] = {};
 #pragma unroll 1
     for (int chunk = 0; chunk < count; chunk += 64) {
-      for (int r = 0, j = chunk + lane(); r < 2; r++, j += 32) {
+      for (int r = 0, j = chunk + lane_index(); r < 2; r++, j += 32) {
         const Key<T> other = j < count ? offers.keys[j] : 0;
         for (int t = 0; t < kTile; t++) ranks[t] += (tile.at[t] - other) >> (8 * sizeof other - 1);
       }
     }
-    const int i = base + lane() % kTile;
+    const int i = base + lane_index() % kTile;
     const unsigned rank =
         reduce_tile(ranks, [](unsigned x) { return __reduce_add_sync(kFullWarp, x); });
-    if (lane() < kTile && i < count && rank < kCandidates) {
+    if (lane_index() < kTile && i < count && rank < kCandidates) {
       s.ranked.put(rank, offers.points[i], offers.keys[i], offers.slots[i]);
     }
   }
@@ -94,7 +94,7 @@ __device__ void find_blockers(Space<T>& s, int count, int base) {
     }
 #pragma unroll 1
     for (int chunk = base / 32; chunk >= 0; chunk--) {
-      const unsigned j = 32 * chunk + lane();
+      const unsigned j = 32 * chunk + lane_index();
       const Point<T> other = points[j];
       for (int t = 0; t < kTile; t++) {
         const Bits<T> change = bits_of(dist2(tile[t], other)) - bits_of(tile[t].nearest);
@@ -102,11 +102,11 @@ __device__ void find_blockers(Space<T>& s, int count, int base) {
             max(marks[t], (static_cast<unsigned>(change >> (8 * sizeof(T) - 32)) | ~kLowers) & ~j);
       }
     }
-    const unsigned i = base + lane() % kTile;
+    const unsigned i = base + lane_index() % kTile;
     const unsigned blocker =
         ~reduce_tile(marks, [](unsigned x) { return __reduce_max_sync(kFullWarp, x); });
     const T lowered = dist2(points[i], points[blocker]), last = points[count - 1].nearest;
-    if (lane() < kTile && i < count) {
+    if (lane_index() < kTile && i < count) {
       s.blockers[i] = blocker;
       if (blocker != i && lowered >= last) atomicMax(&s.floor, bits_of(lowered) + 1);
     }
@@ -119,10 +119,10 @@ __device__ void find_blockers(Space<T>& s, int count, int base) {
 template <typename T>
 __device__ int accept(Space<T>& s, int count, unsigned* orders, int64_t* out, int room) {
   constexpr int kChunks = kCandidates / 32;
-  if (const int chunk = uniform(warp()); chunk < kChunks) {
+  if (const int chunk = uniform(warp_index()); chunk < kChunks) {
     unsigned stop = count, blockers[kChunks];
     for (int r = 0; r < kChunks; r++) {
-      const unsigned i = 32 * r + lane();
+      const unsigned i = 32 * r + lane_index();
       blockers[r] = s.blockers[i] % kCandidates;
       const bool stops =
           (s.blockers[blockers[r]] != blockers[r]) | (s.ranked.keys[i] >> 32 < s.floor);
@@ -133,10 +133,10 @@ __device__ int accept(Space<T>& s, int count, unsigned* orders, int64_t* out, in
     stop = __reduce_min_sync(kFullWarp, stop);
     int total = 0, at = -1;
     for (int r = 0; r < kChunks; r++) {
-      const unsigned i = 32 * r + lane();
+      const unsigned i = 32 * r + lane_index();
       const bool taken = (blockers[r] == i) & (i < stop);
       const unsigned lanes = __ballot_sync(kFullWarp, taken);
-      at = (r == chunk) & taken ? total + __popc(lanes & lanes_below()) : at;
+      at = (r == chunk) & taken ? total + count_below(lanes) : at;
       total += __popc(lanes);
     }
     if (own == 0) s.sample_count = total;
@@ -188,7 +188,7 @@ __global__ void __launch_bounds__(kThreads, 1) sample_rounds(const Job job, cons
   share.orders = reinterpret_cast<unsigned*>(share.points + plan.slots);
   share.fill(cloud, block, plan.blocks, s.sort);
 
-  const int tile = uniform(warp() * kTile);
+  const int tile = uniform(warp_index() * kTile);
   int count = 0;
   for (unsigned window = ~0U;;) {
     int fresh;
@@ -206,7 +206,7 @@ __global__ void __launch_bounds__(kThreads, 1) sample_rounds(const Job job, cons
     }
     count += min(fresh, cloud.samples - count);
     if (count == cloud.samples) break;
-    share.lower(s.samples, fresh, s.hits[warp()]);
+    share.lower(s.samples, fresh, s.hits[warp_index()]);
   }
   if (block == 0) cloud.pad_from(count);
 }

@@ -34,14 +34,14 @@ struct Share {
     const int end = min(leaf + span, slots);
 #pragma unroll 1
     do {
-      function(leaf + lane());
+      function(leaf + lane_index());
     } while ((leaf += kLeaf) < end);
   }
 
   // The same for the buckets whose lanes say `wanted`.
   template <typename Function>
   __device__ void for_leaves_of(bool wanted, Function function) const {
-    unsigned left = __ballot_sync(kFullWarp, wanted && lane() < owned);
+    unsigned left = __ballot_sync(kFullWarp, wanted && lane_index() < owned);
     while (left) {
       const int k = 31 - __clz(left);
       left ^= 1U << k;
@@ -54,14 +54,14 @@ struct Share {
     const int leaves = (count + kLeaf - 1) / kLeaf;
     slots = leaves * kLeaf;
     span = max((leaves + kBuckets - 1) / kBuckets, 1) * kLeaf;
-    first = uniform(warp() * span);
-    owned = uniform(((slots + span - 1) / span + kWarps - 1 - warp()) / kWarps);
+    first = uniform(warp_index() * span);
+    owned = uniform(((slots + span - 1) / span + kWarps - 1 - warp_index()) / kWarps);
     if (const int slot = count + threadIdx.x; slot < slots) {
       points[slot] = {NAN, NAN, NAN, 0};
       orders[slot] = 0;
     }
     __syncthreads();
-    top = lane() < owned ? INFINITY : 0;
+    top = lane_index() < owned ? INFINITY : 0;
     for (int c = 0; c < 3; c++) low[c] = high[c] = 0;
 #pragma unroll 1
     for (int k = 0; k < owned; k++) enclose(k);
@@ -78,7 +78,7 @@ struct Share {
       }
     });
     for (T& bound : bounds) bound = warp_highest(bound);
-    for (int c = 0; c < 3 && lane() == k; c++) {
+    for (int c = 0; c < 3 && lane_index() == k; c++) {
       high[c] = bounds[c];
       low[c] = -bounds[c + 3];
     }
@@ -95,7 +95,7 @@ struct Share {
         highest = fmax(highest, lower_leaf(points + slot, samples, hits, count));
       });
       highest = from_bits(warp_max(bits_of(highest)));
-      if (lane() == k) top = highest;
+      if (lane_index() == k) top = highest;
       __syncwarp();
     }
   }
@@ -112,18 +112,18 @@ struct Share {
     int count = 0;
 #pragma unroll 1
     for (int base = 0; base < sample_count; base += 64) {
-      const Point<T> pair[2] = {samples[base + lane()], samples[base + 32 + lane()]};
-      for (int r = 0, i = base + lane(); r < 2; r++, i += 32) {
+      const Point<T> pair[2] = {samples[base + lane_index()], samples[base + 32 + lane_index()]};
+      for (int r = 0, i = base + lane_index(); r < 2; r++, i += 32) {
         const Point<T>& p = pair[r];
         const bool hit =
             (dist2(gap(0, p.x), gap(1, p.y), gap(2, p.z)) < reach) & (i < sample_count);
         const unsigned lanes = __ballot_sync(kFullWarp, hit);
-        const int at = count + __popc(lanes & lanes_below());
+        const int at = count + count_below(lanes);
         if (hit) hits.at[at] = i;
         count += __popc(lanes);
       }
     }
-    if (lane() < 3) hits.at[count + lane()] = 0;
+    if (lane_index() < 3) hits.at[count + lane_index()] = 0;
     __syncwarp();
     return count;
   }

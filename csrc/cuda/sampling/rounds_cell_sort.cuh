@@ -18,18 +18,9 @@ struct SortSpace {
   int sums[kWarps];
 };
 
-__device__ inline int warp_inclusive_sum(int value) {
-#pragma unroll
-  for (int step = 1; step < 32; step *= 2) {
-    const int below = __shfl_up_sync(kFullWarp, value, step);
-    if (lane() >= step) value += below;
-  }
-  return value;
-}
-
 // The third largest of the warps' maxima, so that a stray point does not stretch the grid.
 __device__ inline float robust_bound(const float* maxima) {
-  float own = lane() < kWarps ? maxima[lane()] : -INFINITY, bound = -INFINITY;
+  float own = lane_index() < kWarps ? maxima[lane_index()] : -INFINITY, bound = -INFINITY;
   for (int rank = 0; rank < 3; rank++) {
     const float next = warp_highest(own);
     if (next > -INFINITY) bound = next;
@@ -45,13 +36,13 @@ struct Grid {
   __device__ Grid(SortSpace& s, const float (&bounds)[6]) {
     for (int c = 0; c < 6; c++) {
       const float bound = warp_highest(bounds[c]);
-      if (lane() == 0) s.bounds[c][warp()] = bound;
+      if (lane_index() == 0) s.bounds[c][warp_index()] = bound;
     }
     __syncthreads();
-    if (warp() < 6) {
-      const float bound = robust_bound(s.bounds[warp()]);
+    if (warp_index() < 6) {
+      const float bound = robust_bound(s.bounds[warp_index()]);
       __syncwarp();
-      if (lane() == 0) s.bounds[warp()][0] = bound;
+      if (lane_index() == 0) s.bounds[warp_index()][0] = bound;
     }
     __syncthreads();
     divide(s);
@@ -102,10 +93,11 @@ __device__ inline int place_cells(SortSpace& s) {
     first = sum - first;
   }
   const int through = warp_inclusive_sum(sum);
-  if (lane() == 31) s.sums[warp()] = through;
+  if (lane_index() == 31) s.sums[warp_index()] = through;
   __syncthreads();
-  const int of_warp = lane() < kWarps ? s.sums[lane()] : 0;
-  const int before = __reduce_add_sync(kFullWarp, lane() < warp() ? of_warp : 0) + through - sum;
+  const int of_warp = lane_index() < kWarps ? s.sums[lane_index()] : 0;
+  const int before =
+      __reduce_add_sync(kFullWarp, lane_index() < warp_index() ? of_warp : 0) + through - sum;
   for (int& first : firsts.at) first += before;
   s.cells[threadIdx.x] = firsts;
   __syncthreads();

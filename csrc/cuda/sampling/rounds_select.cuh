@@ -44,15 +44,16 @@ __device__ inline void count_gap(int* bins, unsigned top, unsigned word, unsigne
 template <typename T>
 __device__ int widest_gap(OfferSpace<T>& s, int quota) {
   __syncthreads();
-  if (uniform(warp()) == 0) {
-    auto sums = reinterpret_cast<const Pack<int, kBins / 32>*>(s.bins)[lane()];
+  if (uniform(warp_index()) == 0) {
+    auto sums = reinterpret_cast<const Pack<int, kBins / 32>*>(s.bins)[lane_index()];
     for (int i = 1; i < kBins / 32; i++) sums.at[i] += sums.at[i - 1];
     const int sum = sums.at[kBins / 32 - 1];
     const int room = quota + 1 - (warp_inclusive_sum(sum) - sum);
     unsigned fitting = 0;
     for (const int through : sums.at) fitting += through < room;
     fitting = __reduce_add_sync(kFullWarp, fitting);
-    if (lane() == 0) s.widest = __float2int_ru(__int_as_float((fitting + (127 << 3)) << 20)) - 2;
+    if (lane_index() == 0)
+      s.widest = __float2int_ru(__int_as_float((fitting + (127 << 3)) << 20)) - 2;
   }
   __syncthreads();
   return s.widest;

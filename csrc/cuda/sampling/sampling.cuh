@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/sampling/starts.h"
-#include "cuda/base/runtime.cuh"
+#include "cuda/base/warp.cuh"
 
 namespace pcops::sampling {
 
@@ -10,14 +10,6 @@ namespace pcops::sampling {
 // the complement of its index. A point that cannot be taken has distance 0, order 0 and so key 0.
 template <typename T>
 using Key = std::conditional_t<sizeof(T) == 4, uint64_t, unsigned __int128>;
-template <typename T>
-using Bits = std::conditional_t<sizeof(T) == 4, unsigned, unsigned long long>;
-
-__device__ inline Bits<float> bits_of(float x) { return __float_as_uint(x); }
-__device__ inline Bits<double> bits_of(double x) { return __double_as_longlong(x); }
-__device__ inline float from_bits(Bits<float> bits) { return __uint_as_float(bits); }
-__device__ inline double from_bits(Bits<double> bits) { return __longlong_as_double(bits); }
-
 template <typename T>
 __device__ unsigned top_word(T distance) {
   return bits_of(distance) >> (8 * sizeof(T) - 32);
@@ -38,9 +30,6 @@ __device__ int index_of(K key) {
   return static_cast<int>(~static_cast<unsigned>(key));
 }
 
-// Tells the compiler that a whole warp holds `value`, which spares the code for divergence.
-__device__ inline int uniform(int value) { return __shfl_sync(kFullWarp, value, 0); }
-
 // The block's dynamic shared memory. Left to itself, the compiler would work out the address again
 // at each use, from a slow special register.
 template <typename T>
@@ -48,50 +37,6 @@ __device__ T* shared_as() {
   extern __shared__ __align__(128) char shared[];
   return static_cast<T*>(
       __cvta_shared_to_generic(static_cast<unsigned>(uniform(__cvta_generic_to_shared(shared)))));
-}
-
-__device__ inline int lane() { return threadIdx.x % 32; }
-__device__ inline int warp() { return threadIdx.x / 32; }
-__device__ inline unsigned lanes_below() { return (1U << lane()) - 1; }
-
-// The hardware reduces 32 bits at a time.
-template <typename U>
-__device__ U warp_max(U value) {
-  constexpr int kWords = sizeof(U) == 16 ? 3 : sizeof(U) / 4;
-  U top = 0;
-  bool tied = true;
-#pragma unroll
-  for (int shift = 32 * (kWords - 1); shift >= 0; shift -= 32) {
-    const auto word = static_cast<unsigned>(value >> shift);
-    const unsigned best = __reduce_max_sync(kFullWarp, tied ? word : 0);
-    tied &= word == best;
-    top |= U{best} << shift;
-  }
-  return top;
-}
-
-// Bits that order as the numbers do, negative ones included.
-template <typename T>
-__device__ Bits<T> ordered_bits(T x) {
-  constexpr Bits<T> kSign = Bits<T>{1} << (8 * sizeof(T) - 1);
-  return x < 0 ? ~bits_of(x) : bits_of(x) | kSign;
-}
-
-// No value may be NaN.
-template <typename T>
-__device__ T warp_highest(T value) {
-  constexpr Bits<T> kSign = Bits<T>{1} << (8 * sizeof(T) - 1);
-  const Bits<T> top = warp_max(ordered_bits(value));
-  return from_bits(top & kSign ? top ^ kSign : ~top);
-}
-
-// One barrier. Another must pass before `tops`, with an element per warp, is used again.
-template <typename U>
-__device__ U block_max(U value, U* tops, int warps) {
-  value = warp_max(value);
-  if (lane() == 0) tops[warp()] = value;
-  __syncthreads();
-  return warp_max(lane() < warps ? tops[lane()] : U{0});
 }
 
 template <typename T>

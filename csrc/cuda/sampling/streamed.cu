@@ -28,11 +28,12 @@ __global__ void __launch_bounds__(kThreads) open_with_sets(const Job job) {
     __syncthreads();
     const bool first = valid && __ldcg(first_use + i) == s;
     const unsigned firsts = __ballot_sync(kFullWarp, first);
-    if (lane() == 0) counts[warp()] = __popc(firsts);
+    if (lane_index() == 0) counts[warp_index()] = __popc(firsts);
     __syncthreads();
-    const int before = __reduce_add_sync(kFullWarp, lane() < warp() ? counts[lane()] : 0);
-    if (first) a.out[b * a.samples + opened + before + __popc(firsts & lanes_below())] = i;
-    opened += __reduce_add_sync(kFullWarp, counts[lane()]);
+    const int before =
+        __reduce_add_sync(kFullWarp, lane_index() < warp_index() ? counts[lane_index()] : 0);
+    if (first) a.out[b * a.samples + opened + before + count_below(firsts)] = i;
+    opened += __reduce_add_sync(kFullWarp, counts[lane_index()]);
   }
   if (threadIdx.x == 0) job.opened[b] = opened;
 }

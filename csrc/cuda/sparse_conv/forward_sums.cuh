@@ -52,7 +52,7 @@ struct WarpSums {
 
   template <int kProducts>
   __device__ void add(unsigned stage, int warp) {
-    const int lane = threadIdx.x % 32;
+    const int lane = lane_index();
     const unsigned rows = stage + (warp / 2 * kRows + lane % 16) * kPanelRowBytes;
     const unsigned weights =
         stage + kRowsBytes + (warp % 2 * kOwnColumns + lane / 16 * 8 + lane % 8) * kPanelRowBytes;
@@ -78,7 +78,7 @@ struct WarpSums {
 struct ExactSums : WarpSums<float, 64> {
   template <int kProducts>
   __device__ void add(unsigned stage, int warp) {
-    const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+    const int g = lane_index() / 4, t = threadIdx.x % 4;
     const unsigned rows = stage + (warp / 2 * kGroupRows + g) * kPanelRowBytes;
     const unsigned weights = stage + kRowsBytes + (warp % 2 * kOwnColumns + 2 * t) * kPanelRowBytes;
 #pragma unroll 2

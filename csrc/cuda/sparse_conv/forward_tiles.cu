@@ -64,7 +64,7 @@ template <typename Sums>
 __device__ void schedule(const Convolution& c, Offsets<Sums>& offsets) {
   using T = typename Sums::T;
   constexpr int kColumns = Sums::kColumns;
-  const int lane = threadIdx.x % 32;
+  const int lane = lane_index();
   Cursor cursor(offsets.queue);
   const auto push = [&](Note note, const int32_t* inputs, bool reads) {
     cursor.await_room();
@@ -189,8 +189,7 @@ __device__ void multiply(const Convolution& c, Stages<Sums>& stages, unsigned me
     const int32_t* outputs = PlanTile<const int32_t>(c.plan, c.offsets, first.tile).outputs();
     unsigned rows[kRows];
 #pragma unroll
-    for (int i = 0; i < kRows; i++)
-      rows[i] = __ldg(outputs + first_row + 8 * i + threadIdx.x % 32 / 4);
+    for (int i = 0; i < kRows; i++) rows[i] = __ldg(outputs + first_row + 8 * i + lane_index() / 4);
     Sums own;
     for (unsigned flags = first.flags;; flags = cursor.template await<Note>().flags) {
       flags = __shfl_sync(kFullWarp, flags, 0);  // shows the compiler that the lanes agree
@@ -224,7 +223,7 @@ __global__ void __launch_bounds__(Sizes<Sums>::kThreads, Sums::kBlocks)
       if constexpr (Sums::kHopper) fence_async_proxy();
     }
     __syncthreads();
-    const int warp = __shfl_sync(kFullWarp, threadIdx.x / 32, 0);
+    const int warp = uniform(warp_index());
     if (warp < kMultiplierWarps) {
       multiply<Sums>(c, stages, memory, warp);
     } else if (warp < kMultiplierWarps + kGatherWarps) {

@@ -23,7 +23,7 @@ struct TensorCoreSums {
   __device__ void add(const Gathered& rows, const uint4* weights, int) {
     uint4 b[kColumns / 8];
 #pragma unroll
-    for (int j = 0; j < kColumns / 8; j++) b[j] = __ldg(weights + 32 * j + threadIdx.x % 32);
+    for (int j = 0; j < kColumns / 8; j++) b[j] = __ldg(weights + 32 * j + lane_index());
 #pragma unroll
     for (int m = 0; m < 2; m++) {
       const uint4 upper = rows[2 * m], lower = rows[2 * m + 1];
@@ -38,8 +38,7 @@ struct TensorCoreSums {
   __device__ void store(const Convolution& c, unsigned own_row, int first_column) {
     unsigned rows[4];
 #pragma unroll
-    for (int i = 0; i < 4; i++)
-      rows[i] = __shfl_sync(kFullWarp, own_row, 8 * i + threadIdx.x % 32 / 4);
+    for (int i = 0; i < 4; i++) rows[i] = __shfl_sync(kFullWarp, own_row, 8 * i + lane_index() / 4);
     store_rows<T, kColumns, false>(c, rows, first_column, sums);
   }
 };
@@ -52,8 +51,8 @@ struct ExactSums {
 
   __device__ void add(const Gathered& rows, const uint4* weights, int columns) {
     __shared__ Pack<T> staged[kTileGroups][kGroupRows][kStepPieces + 1];
-    const int lane = threadIdx.x % 32;
-    auto& own = staged[threadIdx.x / 32];
+    const int lane = lane_index();
+    auto& own = staged[warp_index()];
     __syncwarp();
 #pragma unroll
     for (int i = 0; i < 4; i++)
@@ -80,7 +79,7 @@ struct ExactSums {
   }
 
   __device__ void store(const Convolution& c, unsigned own_row, int first_column) {
-    const int lane = threadIdx.x % 32;
+    const int lane = lane_index();
 #pragma unroll
     for (int i = 0; i < 8; i++) {
       const unsigned row = __shfl_sync(kFullWarp, own_row, 4 * i + lane / 8);
@@ -122,7 +121,7 @@ using Inputs = unsigned[32][kTileRows];
 
 __device__ void gather(const Convolution& c, const Inputs& inputs, Step step, Gathered& rows) {
   const Rows feats = from_byte(c.feats, step.index * kStepBytes + threadIdx.x % 4 * kPieceBytes);
-  const int first = threadIdx.x / 32 * kGroupRows + threadIdx.x % 32 / 4;
+  const int first = warp_index() * kGroupRows + lane_index() / 4;
 #pragma unroll
   for (int i = 0; i < 4; i++) {
     const unsigned input = step.offsets != 0 ? inputs[step.offset()][first + 8 * i] : 0;
@@ -144,7 +143,7 @@ __global__ void __launch_bounds__(kTileRows, Sums::kBlocks)
   Sums sums;
   for (int word = 0; 32 * word < c.offsets; word++) {
     const unsigned mask =
-        __ldg(tile.masks(word) + threadIdx.x / 32) & existing_offsets(c.offsets, word);
+        __ldg(tile.masks(word) + warp_index()) & existing_offsets(c.offsets, word);
     __syncwarp();
     for (Step step = {mask}; step.offsets != 0; step = step.next(1)) {
       copy_or_zero<4>(shared_address(&inputs[step.offset()][threadIdx.x]),

@@ -42,9 +42,6 @@ struct Shared {
   int key_bit[32];  // where each bit of a mask goes in a key
 };
 
-__device__ int lane_index() { return threadIdx.x % 32; }
-__device__ int warp_index() { return threadIdx.x / 32; }
-
 // Where in a window this thread's item `i` lies.
 __device__ int own_place(int i) { return (warp_index() * kOwnRows + i) * 32 + lane_index(); }
 
@@ -157,11 +154,7 @@ __device__ void rank_digits(Shared& shared, const unsigned (&digits)[kOwnRows],
 // For the first kDigits threads: the sum of `totals` over the digits below the thread's own.
 __device__ int items_below(Shared& shared) {
   const int digit = threadIdx.x % kDigits, lane = lane_index(), total = shared.totals[digit];
-  int sum = total;
-  for (int step = 1; step < 32; step *= 2) {
-    const int lower = __shfl_up_sync(kFullWarp, sum, step);
-    if (lane >= step) sum += lower;
-  }
+  const int sum = warp_inclusive_sum(total);
   if (threadIdx.x < kDigits && lane == 31) shared.warp_totals[digit / 32] = sum;
   __syncthreads();
   return sum - total +

@@ -4,6 +4,7 @@
 
 #include "common/sparse_conv/table.h"
 #include "cuda/base/runtime.cuh"
+#include "cuda/base/warp.cuh"
 
 namespace pcops {
 

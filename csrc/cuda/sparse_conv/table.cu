@@ -43,8 +43,8 @@ template <bool kWrite>
 __global__ void __launch_bounds__(kThreads)
     compact_pairs(pcops_neighbor_table map, int64_t stretch, int* counts, PairLists<int2> lists,
                   pcops_fault_flag fault) {
-  const int lane = threadIdx.x % 32, list = blockIdx.y;
-  const int warp = blockIdx.x * kWarps + threadIdx.x / 32, warps = gridDim.x * kWarps;
+  const int lane = lane_index(), list = blockIdx.y;
+  const int warp = blockIdx.x * kWarps + warp_index(), warps = gridDim.x * kWarps;
   counts += list * warps;
   int count = 0;
   if (kWrite) {

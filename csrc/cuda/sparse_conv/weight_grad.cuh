@@ -45,7 +45,7 @@ struct Share {
 // For whole warps. Finds the smallest quota of pairs with which the slots suffice.
 __device__ inline Share find_share(const WeightGradient& g) {
   constexpr unsigned kUnit = 64;
-  const int lane = threadIdx.x % 32;
+  const int lane = lane_index();
   const auto units_of = [&](int k) { return k < g.offsets ? g.pair_count(k) / kUnit + 1 : 0; };
   const unsigned own_units = units_of(lane);
   const auto parts_of = [&](int k, unsigned quota) {
@@ -65,12 +65,7 @@ __device__ inline Share find_share(const WeightGradient& g) {
   share.slot = blockIdx.x / g.tiles_out / g.tiles_in;
   for (int first_offset = 0, first_slot = 0; first_offset < g.offsets; first_offset += 32) {
     const int parts = parts_of(first_offset + lane, quota);
-    int end = parts;
-    for (int step = 1; step < 32; step *= 2) {
-      const int lower = __shfl_up_sync(kFullWarp, end, step);
-      if (lane >= step) end += lower;
-    }
-    end += first_slot;
+    const int end = first_slot + warp_inclusive_sum(parts);
     if (const unsigned later = __ballot_sync(kFullWarp, end > share.slot)) {
       const int owner = __ffs(later) - 1, k = first_offset + owner;
       share.parts = __shfl_sync(kFullWarp, parts, owner);

@@ -45,7 +45,7 @@ struct WarpSums {
   template <typename Meanwhile>
   __device__ void add(unsigned stage, Meanwhile meanwhile) {
     meanwhile();
-    const int row = threadIdx.x % 8, matrix = threadIdx.x % 32 / 8, warp = threadIdx.x / 32;
+    const int row = threadIdx.x % 8, matrix = lane_index() / 8, warp = warp_index();
     const unsigned feats = stage + warp / 4 * kPanelBytes + (matrix / 2 * 8 + row) * kPanelRowBytes;
     const unsigned grad_out =
         stage + (kInPanels + warp % 2) * kPanelBytes + (matrix % 2 * 8 + row) * kPanelRowBytes;
@@ -89,7 +89,7 @@ __device__ void fetch_row(unsigned to, const Rows& rows, unsigned first_byte, un
 template <typename Sums>
 __device__ void store_tile(const WeightGradient& g, const Share& share, const Sums& own) {
   constexpr int kAcross = Sums::kColumns / Sums::kOwnColumns;
-  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  const int lane = lane_index(), warp = warp_index();
   const int in =
       share.tile_in * kInPanels * kPanelChannels + warp / kAcross * Sums::kOwnRows + lane / 4;
   float* row = static_cast<float*>(g.partials) +

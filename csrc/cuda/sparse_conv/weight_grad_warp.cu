@@ -42,7 +42,7 @@ using Sums = Real<T>[kWidth / 16][kWidth / 8][4];
 
 template <typename T, int kWidth>
 __device__ void add_halves(Sums<T, kWidth>& sums, const Stage<T, kWidth>& stage) {
-  const unsigned row = threadIdx.x % 8, matrix = threadIdx.x % 32 / 8;
+  const unsigned row = threadIdx.x % 8, matrix = lane_index() / 8;
 #pragma unroll
   for (int first = 0; first < stage.kPairs; first += 16) {
     uint4 a[kWidth / 16];
@@ -65,7 +65,7 @@ __device__ void add_halves(Sums<T, kWidth>& sums, const Stage<T, kWidth>& stage)
 
 template <int kWidth>
 __device__ void add_tf32(Sums<float, kWidth>& sums, const Stage<float, kWidth>& stage) {
-  const int g = threadIdx.x % 32 / 4;
+  const int g = lane_index() / 4;
 #pragma unroll
   for (int first = 0; first < stage.kPairs; first += 8) {
     const int pair = first + threadIdx.x % 4;
@@ -86,7 +86,7 @@ __device__ void add_tf32(Sums<float, kWidth>& sums, const Stage<float, kWidth>& 
 
 template <typename T, int kWidth>
 __device__ void add_exactly(Sums<T, kWidth>& sums, const Stage<T, kWidth>& stage) {
-  const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+  const int g = lane_index() / 4, t = threadIdx.x % 4;
 #pragma unroll
   for (int pair = 0; pair < stage.kPairs; pair++) {
 #pragma unroll
@@ -108,13 +108,13 @@ template <typename T, int kWidth>
 __device__ void store_tile(const WeightGradient& g, const Share& share, const Sums<T, kWidth>& sums,
                            WarpMemory<T, kWidth>* warps) {
   using Two = Pack<Real<T>, 2>;
-  auto& own = warps[threadIdx.x / 32].sums;
+  auto& own = warps[warp_index()].sums;
 #pragma unroll
   for (int row = 0; row < kWidth / 8; row++) {
 #pragma unroll
     for (int j = 0; j < kWidth / 8; j++) {
       const Real<T>* two = sums[row / 2][j] + row % 2 * 2;
-      *reinterpret_cast<Two*>(&own[8 * row + threadIdx.x % 32 / 4][8 * j + threadIdx.x % 4 * 2]) = {
+      *reinterpret_cast<Two*>(&own[8 * row + lane_index() / 4][8 * j + threadIdx.x % 4 * 2]) = {
           two[0], two[1]};
     }
   }
@@ -137,7 +137,7 @@ __global__ void __launch_bounds__(32 * kWarps, kBlocks)
   constexpr int kPairs = Stage<T, kWidth>::kPairs, kLinePieces = kWidth / kPieceElements<T>;
   extern __shared__ __align__(128) int4 memory[];
   auto* warps = reinterpret_cast<WarpMemory<T, kWidth>*>(memory);
-  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  const int lane = lane_index(), warp = warp_index();
   auto& own = warps[warp];
   const Share share = find_share(g);
   if (share.parts == 0) return;

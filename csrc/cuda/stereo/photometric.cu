@@ -1,6 +1,7 @@
 // The photometric losses over tiles in shared memory. Gradients are gathered, never scattered.
 #include "common/stereo/photometric.h"
 
+#include "cuda/base/warp.cuh"
 #include "cuda/stereo/window_sums.cuh"
 
 namespace pcops {
@@ -199,7 +200,7 @@ struct CensusRun {
   R own[kRun], other[kRun];
 
   __device__ __forceinline__ CensusRun(const R* tile, const Tiles& t, int reach)
-      : centre(tile + (reach + threadIdx.x % 32) * t.pitch + reach + threadIdx.x / 32 * kRun),
+      : centre(tile + (reach + lane_index()) * t.pitch + reach + warp_index() * kRun),
         plane(t.size()) {
 #pragma unroll
     for (int i = 0; i < kRun; i++) own[i] = centre[i], other[i] = centre[plane + i];
@@ -248,7 +249,7 @@ __device__ __forceinline__ void store_runs(const Real<T> (&sums)[kRun], Real<T>*
                                            const Args& a, void* out, Place at, int border,
                                            Real<T> scale) {
   constexpr int kPitch = kCensusColumns + 1;
-  const int lane = threadIdx.x % 32, first = threadIdx.x / 32 * kRun;
+  const int lane = lane_index(), first = warp_index() * kRun;
   __syncthreads();
 #pragma unroll
   for (int i = 0; i < kRun; i++) tile[lane * kPitch + first + i] = sums[i] * scale;

@@ -26,8 +26,8 @@ __global__ void __launch_bounds__(kThreads)
   const T* image = (s ? right : left) + (p.first + plane) * p.height * p.width;
   Moments* columns = shared_memory<Moments>();
 
-  const int row = threadIdx.x / 32, y = y0 + row;
-  for (int u = lane(); u < span; u += 32) {
+  const int row = warp_index(), y = y0 + row;
+  for (int u = lane_index(); u < span; u += 32) {
     const T* column = image + min(max(u0 + u - side.margin - k / 2, 0), p.width - 1);
     const auto pixel = [&](int j) -> double {
       return static_cast<Real<T>>(
@@ -49,7 +49,7 @@ __global__ void __launch_bounds__(kThreads)
         columns[i % kRun * span + i / kRun].origin;
   }
   const double per_side = 1.0 / k, per_pixel = per_side * per_side;
-  for (int u = lane(); u < kMeasured && u0 + u < side.columns; u += 32) {
+  for (int u = lane_index(); u < kMeasured && u0 + u < side.columns; u += 32) {
     const Moments* own = columns + row * span + u;
     Moments m = {own->origin, 0, 0};
 #pragma unroll 4
@@ -77,7 +77,7 @@ __global__ void __launch_bounds__(kThreads, 2)
   // With several channels, each thread's running totals follow the tile.
   R* totals = reinterpret_cast<R*>(tile + t.fields * t.field_size()) + threadIdx.x;
   const int x0 = blockIdx.x % t.across * kBreadth, y0 = blockIdx.x / t.across * t.length;
-  const int x = x0 + lane(), y = y0 + run_start();
+  const int x = x0 + lane_index(), y = y0 + run_start();
   const bool has_run = run_start() < t.length && y < p.height;
   const int stored = x < p.width ? p.height - y : 0;
   const int first = blockIdx.y * t.chunk, end = min(first + t.chunk, p.disps);

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "common/stereo/xcorrvol.h"
+#include "cuda/base/warp.cuh"
 #include "cuda/stereo/window_sums.cuh"
 
 namespace pcops::xcorr {
@@ -108,11 +109,10 @@ __device__ __forceinline__ void fill_tile(double* tile, const Tiling& t, int blo
 }
 
 // In the second stage, a thread has the run that starts at this line, at its lane.
-__device__ inline int run_start() { return threadIdx.x / 32 * kRun; }
-__device__ inline int lane() { return threadIdx.x % 32; }
+__device__ inline int run_start() { return warp_index() * kRun; }
 
 __device__ __forceinline__ void read_tile(double (&sums)[kRun], const double* field, int block) {
-  sum_run(sums, block, field + run_start() * kTilePitch + lane(), kTilePitch);
+  sum_run(sums, block, field + run_start() * kTilePitch + lane_index(), kTilePitch);
 }
 
 // Fills a tile at (y, x) with the products of the two images, from disparity `d` on.

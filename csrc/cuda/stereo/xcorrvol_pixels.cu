@@ -20,7 +20,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 1 : 2)
   const Tiling& t = trails.tiling;
   // Right pixels pass from warp to warp through a ring of entries. Two warps reach an entry kRun
   // steps apart, and so with a barrier between them.
-  double* ring = shared_memory<double>() + lane();
+  double* ring = shared_memory<double>() + lane_index();
   using Weights = Pack<R, kFields>;
   Weights* after_ring = reinterpret_cast<Weights*>(shared_memory<double>() + kMaxLength * 32);
   Weights* staged = after_ring + threadIdx.x % kMaxLength;
@@ -29,7 +29,8 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 1 : 2)
   for (int i = 0; i < kRun; i++) ring_at(run_start() + i) = 0;
 
   const int x0 = blockIdx.x % t.across * t.length, y0 = blockIdx.x / t.across * kBreadth;
-  const int x = min(x0 + run_start(), p.width + p.block), y = y0 + lane(), row = min(y, p.rows - 1);
+  const int x = min(x0 + run_start(), p.width + p.block), y = y0 + lane_index(),
+            row = min(y, p.rows - 1);
   const bool has_run = run_start() < t.length;
   const int first = blockIdx.y * t.chunk, count = min(t.chunk, p.disps - first);
   const int64_t plane = blockIdx.z, image = (p.first + plane) / p.channels;
@@ -49,8 +50,9 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 1 : 2)
       grads[f] = grad_volume + p.voxel(image, min(d + f, p.disps - 1), 0, u);
     }
     if (d + 2 * kFields <= first + count) {
-      const int ahead = min(y0 + run_start() / 2 / kRun * kRun + lane() % kRun, p.height - 1);
-      prefetch(grads[0] + (kFields + lane() / kRun % kFields) * area + int64_t{ahead} * p.width);
+      const int ahead = min(y0 + run_start() / 2 / kRun * kRun + lane_index() % kRun, p.height - 1);
+      prefetch(grads[0] + (kFields + lane_index() / kRun % kFields) * area +
+               int64_t{ahead} * p.width);
     }
     const unsigned rows = u == column ? p.height : 0;
     return [=, width = p.width, last = p.height - 1U](Term j) {
@@ -154,7 +156,7 @@ __global__ void __launch_bounds__(kThreads, 3)
   if (!trails.wanted[s] || x0 >= end) return;
   const int64_t plane = blockIdx.z;
   double* tile = shared_memory<double>();
-  const int x = x0 + run_start(), y = y0 + lane();
+  const int x = x0 + run_start(), y = y0 + lane_index();
   const bool has_run = run_start() < t.length && y < p.rows;
 
   double grads[kRun] = {};
@@ -209,10 +211,10 @@ __global__ void __launch_bounds__(kThreads)
   double sum = i < area && !at_end ? sum_copies(y, x, 0, 1) : 0;
   for (unsigned ends = __ballot_sync(kFullWarp, at_end); ends != 0; ends &= ends - 1) {
     const int owner = __ffs(ends) - 1;
-    double part =
-        sum_copies(__shfl_sync(kFullWarp, y, owner), __shfl_sync(kFullWarp, x, owner), lane(), 32);
-    for (int step = 16; step > 0; step /= 2) part += __shfl_xor_sync(kFullWarp, part, step);
-    if (lane() == owner) sum = part;
+    double part = sum_copies(__shfl_sync(kFullWarp, y, owner), __shfl_sync(kFullWarp, x, owner),
+                             lane_index(), 32);
+    part = warp_sum(part);
+    if (lane_index() == owner) sum = part;
   }
   if (i < area) store_element(a.grads[s], a.dtype, (p.first + blockIdx.z) * area + i, sum);
 }

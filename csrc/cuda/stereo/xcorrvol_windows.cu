@@ -14,7 +14,7 @@ struct WindowSums {
 // Moves a sum to the next lane, and from the last to the first.
 template <typename Sum>
 __device__ __forceinline__ Sum slide(Sum sum) {
-  return __shfl_sync(kFullWarp, sum, lane() + 31);
+  return __shfl_sync(kFullWarp, sum, lane_index() + 31);
 }
 
 template <typename Sum>
@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 1 : 2)
   const Tiling& t = trails.tiling;
   double* tile = shared_memory<double>();
   const int x0 = blockIdx.x % t.across * kBreadth, y0 = blockIdx.x / t.across * t.length;
-  const int x = x0 + lane(), y = y0 + run_start();
+  const int x = x0 + lane_index(), y = y0 + run_start();
   const bool has_run = run_start() < t.length && y < p.height;
   const int first = blockIdx.y * t.chunk, count = min(t.chunk, p.disps - first);
   const int64_t plane = blockIdx.z, area = int64_t{p.height} * p.width;
@@ -47,7 +47,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 1 : 2)
 
   double levels[2][kRun] = {};
   R scores[2][kRun] = {};
-  int64_t trail = trails.own(1, y, 31 - lane());
+  int64_t trail = trails.own(1, y, 31 - lane_index());
   const auto leave = [&](int s, int64_t at) {
     store_run(out.levels[s] + at, levels[s]);
     store_run(out.scores[s] + at, scores[s]);
@@ -55,7 +55,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 1 : 2)
   for (int step = 0; step < count; step++, grads += area, trail += trails.rows) {
     const int f = step & (t.fields - 1), d = first + step;
     if (has_run && step + kFields < count)
-      prefetch(grads + kFields * area + min(lane() % kRun, last_row) * p.width);
+      prefetch(grads + kFields * area + min(lane_index() % kRun, last_row) * p.width);
     if (f == 0) fill_products<kFields, 2>(tile, t, p, plane, y0, x0, d);
     if (!has_run) continue;
     T grad[kRun];
@@ -81,13 +81,13 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 1 : 2)
       scores[0][i] += shares[i] * dots[i];
       scores[1][i] = slide(scores[1][i]) + shares[i] * dots[i];
     }
-    if (trails.wanted[1] && (lane() == 31 || step == count - 1)) {
+    if (trails.wanted[1] && (lane_index() == 31 || step == count - 1)) {
       leave(1, trail);
 #pragma unroll
       for (int i = 0; i < kRun; i++) levels[1][i] = 0, scores[1][i] = 0;
     }
   }
-  if (has_run && trails.wanted[0]) leave(0, trails.own(0, y, 31 - lane()));
+  if (has_run && trails.wanted[0]) leave(0, trails.own(0, y, 31 - lane_index()));
 }
 
 // blockIdx.y is the side, and z the plane.

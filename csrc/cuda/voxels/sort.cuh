@@ -9,7 +9,7 @@
 #include <cmath>
 
 #include "common/voxels/set.h"
-#include "cuda/base/runtime.cuh"
+#include "cuda/base/warp.cuh"
 
 namespace pcops {
 
@@ -39,7 +39,7 @@ __device__ inline bool operator<(VoxelKey a, VoxelKey b) {
 
 // Warps are dealt to the blocks in turn, which spreads out a small input or a large bucket.
 __device__ inline int64_t dealt_thread_index() {
-  return (int64_t{threadIdx.x / 32} * gridDim.x + blockIdx.x) * 32 + threadIdx.x % 32;
+  return (int64_t{warp_index()} * gridDim.x + blockIdx.x) * 32 + lane_index();
 }
 
 struct VoxelSort {
@@ -81,9 +81,9 @@ struct VoxelSort {
   __device__ void sort_samples() const {
     constexpr int kLoads = 2, kTile = kLoads * kSortThreads;
     __shared__ VoxelKey tile[kTile];
-    const int lane = threadIdx.x % 32;
+    const int lane = lane_index();
     for (int first = blockIdx.x; first < samples; first += gridDim.x * kSortWarps) {
-      const int own = first + threadIdx.x / 32 * gridDim.x;
+      const int own = first + warp_index() * gridDim.x;
       const VoxelKey key = sample(min(own, samples - 1));
       int rank = 0;
       for (int start = 0; start < samples; start += kTile) {
@@ -124,16 +124,12 @@ struct VoxelSort {
   // One block turns sizes into starts. Each thread takes a run of buckets.
   __device__ void find_starts() const {
     __shared__ int warp_sums[kSortWarps];
-    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, buckets = samples + 2;
+    const int lane = lane_index(), warp = warp_index(), buckets = samples + 2;
     const int run = (buckets + kSortThreads - 1) / kSortThreads;
     const int begin = threadIdx.x * run, end = min(begin + run, buckets);
     int own = 0;
     for (int i = begin; i < end; i++) own += starts[i];
-    int sum = own;
-    for (int step = 1; step < 32; step *= 2) {
-      const int lower = __shfl_up_sync(kFullWarp, sum, step);
-      if (lane >= step) sum += lower;
-    }
+    int sum = warp_inclusive_sum(own);
     if (lane == 31) warp_sums[warp] = sum;
     __syncthreads();
     sum += __reduce_add_sync(kFullWarp, lane < warp ? warp_sums[lane] : 0) - own;

@@ -1,5 +1,5 @@
 #include "common/voxels/table.h"
-#include "cuda/base/runtime.cuh"
+#include "cuda/base/warp.cuh"
 
 namespace pcops {
 namespace {
@@ -30,8 +30,8 @@ __global__ void __launch_bounds__(kThreads) insert_voxels(const __grid_constant_
 __global__ void __launch_bounds__(32 * kSearchWarps)
     search_voxels(const __grid_constant__ table_job job, int boxes_y, int boxes_z, int room) {
   extern __shared__ int32_t queues[];
-  int32_t* queue = queues + threadIdx.x / 32 * room;
-  const int lane = threadIdx.x % 32, index = blockIdx.y;
+  int32_t* queue = queues + warp_index() * room;
+  const int lane = lane_index(), index = blockIdx.y;
   const table_box box = gridDim.y == 1 ? table_box_at(&job, 0, 0, 0)
                                        : table_box_at(&job, index / boxes_z / boxes_y,
                                                       index / boxes_z % boxes_y, index % boxes_z);
@@ -44,12 +44,7 @@ __global__ void __launch_bounds__(32 * kSearchWarps)
                               static_cast<uint32_t>(found >> 32) & wanted[1]};
 
   const int own = __popc(likely[0]) + __popc(likely[1]);
-  int end = own;
-#pragma unroll
-  for (int step = 1; step < 32; step *= 2) {
-    const int lower = __shfl_up_sync(kFullWarp, end, step);
-    if (lane >= step) end += lower;
-  }
+  const int end = warp_inclusive_sum(own);
   int32_t* next = queue + end - own;
 #pragma unroll
   for (int half = 0; half < 2; half++) {

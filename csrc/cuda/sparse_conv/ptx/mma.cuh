@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cuda/base/runtime.cuh"
+#include "cuda/base/warp.cuh"
 
 namespace pcops {
 
