@@ -1,4 +1,4 @@
-#include "cuda/base/sort.cuh"
+#include "cuda/base/invert_index.cuh"
 #include "cuda/gather/backward.cuh"
 
 namespace pcops::scatter {
@@ -6,58 +6,27 @@ namespace {
 
 constexpr int kRun = 4, kThreads = kTile / kRun;
 
-// The entries of some clouds. A key is `cloud * points + destination`, or past all those if none.
-struct Sorted {
-  int64_t first_cloud, clouds;
-  int count;
-  uint32_t* keys;
-  int32_t* entries;
-};
-
-__global__ void make_keys(const pcops_gather_args a, const Sorted list,
-                          const pcops_fault_flag fault) {
-  const auto per_cloud = static_cast<uint32_t>(a.columns * a.neighbors);
-  for (int64_t i = thread_index(); i < list.count; i += thread_count()) {
-    const int64_t index = pcops_checked_index(
-        pcops_index_at(a.idx, list.first_cloud * per_cloud + i), a.points, fault);
-    const uint32_t cloud = static_cast<uint32_t>(i) / per_cloud;
-    list.keys[i] =
-        static_cast<uint32_t>(index < 0 ? list.clouds * a.points : cloud * a.points + index);
-    list.entries[i] = static_cast<int32_t>(static_cast<uint32_t>(i) - cloud * per_cloud);
-  }
-}
-
-// How many keys are below `key`. A warp probes 32 places at a time.
-__device__ int count_below(const Sorted& list, uint32_t key) {
-  int64_t low = 0, high = list.count;
-  while (low < high) {
-    const int64_t step = (high - low + 31) / 32, probe = low + (lane_index() + 1) * step - 1;
-    low += step * __popc(__ballot_sync(kFullWarp, probe < high && list.keys[probe] < key));
-    high = pcops_min(high, low + step - 1);
-  }
-  return static_cast<int>(low);
-}
-
-// `slabs` is the interleaved gradient, or null.
+// `list` holds the entries of `clouds` clouds from `first_cloud` on. `slabs` is the interleaved
+// gradient, or null.
 template <typename T>
 __global__ void __launch_bounds__(kThreads, 2)
-    sum_sorted(const pcops_gather_args a, const Windows windows, const Sorted list,
-               const T* slabs) {
+    sum_sorted(const pcops_gather_args a, const Windows windows, const InverseIndex list,
+               int64_t first_cloud, int64_t clouds, const T* slabs) {
   using Column = Pack<T, kChannels<T>>;
   using Term = Sum<Real<T>>;
   __shared__ int bounds[2];
   const auto k = static_cast<uint32_t>(a.neighbors);
   const auto* weights = static_cast<const Real<T>*>(a.weight);
-  for (int64_t block = blockIdx.x; block < windows.blocks(list.clouds); block += gridDim.x) {
-    const Window<T, kThreads> window(a, windows, windows.blocks(list.first_cloud) + block);
-    const auto origin =
-        static_cast<uint32_t>((window.b - list.first_cloud) * a.points + window.first);
+  for (int64_t block = blockIdx.x; block < windows.blocks(clouds); block += gridDim.x) {
+    const Window<T, kThreads> window(a, windows, windows.blocks(first_cloud) + block);
+    const auto origin = static_cast<uint32_t>((window.b - first_cloud) * a.points + window.first);
+    const auto first_entry = static_cast<int32_t>((window.b - first_cloud) * a.columns * k);
     const int64_t channel = window.row - window.b * a.channels;
     const int64_t slab = window.b * pcops_ceil_div(a.channels, kSlab<T>) + channel / kSlab<T>;
     const T* grad = slabs != nullptr ? slabs + slab * a.columns * kSlab<T> + channel % kSlab<T>
                                      : static_cast<const T*>(a.grad) + window.row * a.columns;
     if (const int warp = warp_index(); warp < 2) {
-      const int bound = count_below(list, origin + warp * window.length);
+      const int bound = list.search_by_warp(origin + warp * window.length);
       if (lane_index() == 0) bounds[warp] = bound;
     }
     window.open(a);
@@ -69,8 +38,8 @@ __global__ void __launch_bounds__(kThreads, 2)
 #pragma unroll
       for (int i = 0; i < kRun; i++) {
         const int64_t place = tile + threadIdx.x * kRun + i;
-        next_keys[i] = place < end ? list.keys[place] : origin + window.length;
-        next_entries[i] = place < end ? list.entries[place] : 0;
+        next_keys[i] = place < end ? list.targets[place] : origin + window.length;
+        next_entries[i] = place < end ? list.order[place] - first_entry : 0;
       }
     };
     load(bounds[0]);
@@ -112,9 +81,6 @@ pcops_status by_sorting(pcops_context* ctx, const pcops_gather_args& a) {
   const int64_t per_cloud = a.columns * a.neighbors;
   const int64_t together =
       pcops_min(a.batch, pcops_min(INT32_MAX / per_cloud, UINT32_MAX / a.points));
-  const int64_t room = pcops_round_up(together * per_cloud, 16);
-  uint32_t* scratch = nullptr;
-  PCOPS_SCRATCH(ctx, scratch, 4 * room);
   // On average a window has a little under two tiles of terms.
   const Windows windows = cut_points(a, pcops_clamp(a.points * 3800 / per_cloud, 1, kMaxWindow));
   const void* slabs = nullptr;
@@ -123,22 +89,19 @@ pcops_status by_sorting(pcops_context* ctx, const pcops_gather_args& a) {
     PCOPS_TRY(interleave(ctx, a.dtype, a.grad, a.batch, a.channels, a.columns, &slabs));
   }
 
+  InverseIndex sorted;
   for (int64_t first = 0; first < a.batch; first += together) {
     const int64_t clouds = pcops_min(together, a.batch - first);
-    const auto count = static_cast<int>(clouds * per_cloud);
-    const auto list_at = [&](uint32_t* keys) {
-      return Sorted{first, clouds, count, keys, reinterpret_cast<int32_t*>(keys + room)};
-    };
-    const Sorted given = list_at(scratch), sorted = list_at(scratch + 2 * room);
-    PCOPS_TRY(launch(ctx, make_keys, {blocks_for(count, 256), 256}, a, given, ctx->fault));
-    const int bits = 64 - __builtin_clzll(clouds * a.points);
-    PCOPS_TRY(
-        sort_pairs(ctx, given.keys, given.entries, sorted.keys, sorted.entries, count, 0, bits));
+    const pcops_indices idx = {
+        static_cast<const char*>(a.idx.data) + first * per_cloud * pcops_dtype_size(a.idx.dtype),
+        a.idx.dtype};
+    PCOPS_TRY(invert_index(ctx, {idx, clouds, per_cloud, a.points}, false, &sorted));
     PCOPS_TRY(with_floating(ctx, a.dtype, [&](auto element) {
       const Shape shape = {blocks_for(windows.blocks(clouds), 1), kThreads,
                            windows.length * size_t{16}};
       using T = decltype(element);
-      return launch(ctx, sum_sorted<T>, shape, a, windows, sorted, static_cast<const T*>(slabs));
+      return launch(ctx, sum_sorted<T>, shape, a, windows, sorted, first, clouds,
+                    static_cast<const T*>(slabs));
     }));
   }
   return PCOPS_OK;

@@ -1,5 +1,5 @@
 #include "common/neighbors/search.h"
-#include "cuda/base/sort.cuh"
+#include "cuda/base/invert_index.cuh"
 
 namespace pcops {
 namespace {
@@ -40,48 +40,26 @@ __global__ void pull_queries(Args args, T* scattered, pcops_fault_flag fault) {
   }
 }
 
-// Each slot under its neighbour's row plus one, so that those without any come first.
-__global__ void list_slots(Args args, int64_t count, uint32_t* keys, int32_t* slots,
-                           pcops_fault_flag fault) {
-  for (int64_t slot = thread_index(); slot < count; slot += thread_count()) {
-    keys[slot] = neighbor_row(args, slot / (args.pairs.query.size * args.k), slot, fault) + 1;
-    slots[slot] = static_cast<int32_t>(slot);
-  }
-}
-
-__device__ uint32_t count_up_to(const uint32_t* sorted, uint32_t count, uint32_t key) {
-  uint32_t low = 0;
-  while (low < count) {
-    const uint32_t middle = (low + count) / 2;
-    if (sorted[middle] <= key) {
-      low = middle + 1;
-    } else {
-      count = middle;
-    }
-  }
-  return low;
-}
-
 // kTeam lanes take one point, and add its terms in a fixed order.
 constexpr int kTeam = 8;
 
 template <typename T>
-__global__ void pull_points(Args args, uint32_t count, const uint32_t* keys, const int32_t* slots) {
+__global__ void pull_points(Args args, InverseIndex slots) {
   const int64_t n = args.pairs.points.size, dim = args.pairs.dim;
   const int64_t row = thread_index() / kTeam, b = row / n;
   if (b >= args.pairs.batch) return;
   const unsigned member = threadIdx.x % kTeam;
   const unsigned team = ((1U << kTeam) - 1) << (lane_index() - member);
-  const uint32_t edge = count_up_to(keys, count, row + member % 2);
+  const uint32_t edge = slots.search(row + member % 2);
   const uint32_t begin = __shfl_sync(team, edge, 0, kTeam), end = __shfl_sync(team, edge, 1, kTeam);
   for (int64_t d = 0; d < dim; d++) {
     T sum = 0;
 #pragma unroll 4
     for (uint32_t i = begin + member; i < end; i += kTeam) {
-      const int slot = slots[i];
+      const int slot = slots.order[i];
       sum -= pull<T>(args, b, slot, slot / static_cast<int>(args.k) * dim + d, row * dim + d);
     }
-    for (int mask = kTeam / 2; mask > 0; mask /= 2) sum += __shfl_xor_sync(team, sum, mask);
+    sum = warp_sum<kTeam>(sum);
     if (member == 0) static_cast<T*>(args.grad_points)[row * dim + d] = sum;
   }
 }
@@ -94,15 +72,11 @@ pcops_status sum_points_in_order(pcops_context* ctx, const Args& args) {
     return pcops_fail(ctx, PCOPS_INVALID_ARGUMENT,
                       "a deterministic gradient takes fewer than 2^31 neighbours in all");
   }
-  uint32_t* keys = nullptr;
-  PCOPS_SCRATCH(ctx, keys, 4 * count);
-  auto* slots = reinterpret_cast<int32_t*>(keys + 2 * count);
-  PCOPS_TRY(launch(ctx, list_slots, {blocks_for(count, kThreads), kThreads}, args, count, keys,
-                   slots, ctx->fault));
-  PCOPS_TRY(sort_pairs(ctx, keys, slots, keys + count, slots + count, count, 0,
-                       64 - __builtin_clzll(rows)));
-  return launch(ctx, pull_points<T>, {blocks_for(rows, kThreads / kTeam), kThreads}, args, count,
-                keys + count, slots + count);
+  const GroupedIndex index = {args.idx, args.pairs.batch, args.pairs.query.size * args.k,
+                              args.pairs.points.size};
+  InverseIndex slots;
+  PCOPS_TRY(invert_index(ctx, index, false, &slots));
+  return launch(ctx, pull_points<T>, {blocks_for(rows, kThreads / kTeam), kThreads}, args, slots);
 }
 
 template <typename T>

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
+#include "cuda/base/invert_index.cuh"
 #include "cuda/base/runtime.cuh"
-#include "cuda/base/sort.cuh"
 
 namespace pcops {
 namespace {
@@ -21,10 +21,7 @@ __host__ __device__ constexpr int run_shift(int level) { return 5 + 4 * level; }
 __host__ __device__ constexpr int run_length(int level) { return 1 << run_shift(level); }
 
 // When scattering: the entries sorted by output row, and where each row's begin.
-struct Sorted {
-  const uint32_t* rows;
-  const int32_t* entries;
-  const int32_t* starts;
+struct Sorted : InverseIndex {
   int64_t first_run[kLevels + 1];  // of each level, in one array of all the runs
 };
 
@@ -191,32 +188,6 @@ __global__ void __launch_bounds__(kThreads) gather(const Args a, pcops_fault_fla
   });
 }
 
-// Entries that link nothing get the key `rows_out`, and sort to the end.
-__global__ void __launch_bounds__(kThreads)
-    key_entries(const Args a, pcops_fault_flag fault, uint32_t* rows, int32_t* entries) {
-  for (int64_t e = thread_index(); e < a.depth * a.rows_in; e += thread_count()) {
-    const int64_t row = target_row(&a, e, fault);
-    rows[e] = static_cast<uint32_t>(row < 0 ? a.rows_out : row);
-    entries[e] = static_cast<int32_t>(e);
-  }
-}
-
-__global__ void __launch_bounds__(kThreads)
-    find_starts(const uint32_t* rows, int64_t entries, int64_t rows_out, int32_t* starts) {
-  for (int64_t row = thread_index(); row <= rows_out; row += thread_count()) {
-    int64_t low = 0, high = entries;
-    while (low < high) {
-      const int64_t middle = (low + high) / 2;
-      if (rows[middle] < row) {
-        low = middle + 1;
-      } else {
-        high = middle;
-      }
-    }
-    starts[row] = static_cast<int32_t>(low);
-  }
-}
-
 template <typename Total>
 __device__ void take_entries(Total& total, const Args& a, const int32_t* entries, int count,
                              int64_t channel) {
@@ -251,7 +222,7 @@ __device__ void take_range(Total& total, const Args& a, const Sorted& sorted, co
     }
     const int count = min(end - t, (1 << next) - (t & ((1 << next) - 1))) >> shift;
     if (run < 0) {
-      take_entries(total, a, sorted.entries + t, count, pack * Total::N);
+      take_entries(total, a, sorted.order + t, count, pack * Total::N);
     } else {
 #pragma unroll 4
       for (int i = 0; i < count; i++)
@@ -267,8 +238,8 @@ __global__ void __launch_bounds__(kThreads)
   const int64_t packs = a.channels / Total::N, length = run_length(level);
   each_pack(a.depth * a.rows_in >> run_shift(level), packs, [&](int64_t run, int64_t pack) {
     const int64_t first = run * length;
-    const uint32_t row = sorted.rows[first];
-    if (row == a.rows_out || row != sorted.rows[first + length - 1]) return;
+    const uint32_t row = sorted.targets[first];
+    if (row == a.rows_out || row != sorted.targets[first + length - 1]) return;
     Total total;
     take_range(total, a, sorted, ahead, level, first, first + length, pack);
     found[run * packs + pack] = total;
@@ -287,24 +258,11 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 pcops_status sort_entries(pcops_context* ctx, const Args& a, Sorted* sorted) {
-  const int64_t count = a.depth * a.rows_in, padded = pcops_round_up(count, 64);
-  int32_t* entries;
-  PCOPS_SCRATCH(ctx, entries, 4 * padded + a.rows_out + 1);
-  int32_t *sorted_entries = entries + padded, *starts = entries + 4 * padded;
-  auto* rows = reinterpret_cast<uint32_t*>(entries + 2 * padded);
-  uint32_t* sorted_rows = rows + padded;
-  *sorted = {sorted_rows, sorted_entries, starts, {}};
+  PCOPS_TRY(invert_index(ctx, {a.table, 1, a.depth * a.rows_in, a.rows_out}, true, sorted));
   for (int level = 0; level < kLevels; level++) {
-    sorted->first_run[level + 1] = sorted->first_run[level] + count / run_length(level);
+    sorted->first_run[level + 1] = sorted->first_run[level] + sorted->count / run_length(level);
   }
-  if (count > 0) {
-    PCOPS_TRY(launch(ctx, key_entries, {blocks_for(count, kThreads), kThreads}, a, ctx->fault, rows,
-                     entries));
-    const int bits = 64 - __builtin_clzll(a.rows_out | 1);
-    PCOPS_TRY(sort_pairs(ctx, rows, entries, sorted_rows, sorted_entries, count, 0, bits));
-  }
-  return launch(ctx, find_starts, {blocks_for(a.rows_out + 1, kThreads), kThreads}, sorted_rows,
-                count, a.rows_out, starts);
+  return PCOPS_OK;
 }
 
 template <typename Total>
