@@ -3,6 +3,7 @@
 #define PCOPS_H
 
 #include "pcops/batch_norm.h"
+#include "pcops/clouds.h"
 #include "pcops/core.h"
 #include "pcops/crosscheck.h"
 #include "pcops/extrude.h"

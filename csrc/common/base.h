@@ -85,13 +85,4 @@ PCOPS_INLINE int64_t pcops_checked_index(int64_t index, int64_t n, pcops_fault_f
   return -1;
 }
 
-// The valid prefix of cloud `b` in a batch padded to `n` points.
-PCOPS_INLINE int64_t pcops_length(pcops_indices lengths, int64_t b, int64_t n,
-                                  pcops_fault_flag flag) {
-  if (!lengths.data) return n;
-  const int64_t length = pcops_index_at(lengths, b);
-  if (length < 0 || length > n) pcops_report(flag, PCOPS_FAULT_LENGTH);
-  return pcops_clamp(length, 0, n);
-}
-
 #endif

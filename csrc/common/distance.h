@@ -16,4 +16,10 @@ PCOPS_INLINE double pcops_dist2_f64(double dx, double dy, double dz) {
   return fma(dz, dz, fma(dx, dx, dy * dy));
 }
 
+// The x, y and z of a row with one to three coordinates. A shorter row is placed so that the sum
+// above adds its axes in order, and so rounds as the one FMA per axis of any other dimension does:
+// (a) becomes (0, a, 0), and (a, b) becomes (b, a, 0).
+#define PCOPS_XYZ(row, dim) \
+  (dim) > 1 ? (row)[(dim) == 2] : 0, (row)[(dim) == 3], (dim) == 3 ? (row)[2] : 0
+
 #endif

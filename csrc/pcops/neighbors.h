@@ -6,19 +6,12 @@
 #ifndef PCOPS_NEIGHBORS_H
 #define PCOPS_NEIGHBORS_H
 
-#include "pcops/core.h"
-
-// Padded clouds. `batch * size` is below 2^31.
-typedef struct {
-  int64_t size;
-  const void* data;       // (batch, size, dim)
-  pcops_indices lengths;  // (batch), optional
-} pcops_clouds;
+#include "pcops/clouds.h"
 
 typedef struct {
-  int64_t batch, dim;  // dim is from 1 to 2^31 - 1
-  pcops_dtype dtype;   // PCOPS_F32 or PCOPS_F64, of every floating array
-  pcops_clouds query, points;
+  int64_t batch, dim;          // dim is from 1 to 2^31 - 1
+  pcops_dtype dtype;           // PCOPS_F32 or PCOPS_F64, of every floating array
+  pcops_clouds query, points;  // each with fewer than 2^31 rows in all
 } pcops_cloud_pairs;
 
 // The k nearest points of each query, by distance and then index, padded with inf and -1.

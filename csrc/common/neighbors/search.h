@@ -2,7 +2,7 @@
 #ifndef PCOPS_COMMON_NEIGHBORS_SEARCH_H
 #define PCOPS_COMMON_NEIGHBORS_SEARCH_H
 
-#include "common/base.h"
+#include "common/clouds.h"
 #include "pcops/neighbors.h"
 
 // Ranks after every real index, and is written out as -1.

@@ -2,10 +2,16 @@
 #ifndef PCOPS_COMMON_SAMPLING_STARTS_H
 #define PCOPS_COMMON_SAMPLING_STARTS_H
 
+#include "common/clouds.h"
 #include "common/distance.h"
 #include "pcops/sampling.h"
 
 typedef pcops_furthest_point_sample_args sampling_args;
+
+PCOPS_INLINE pcops_clouds sampling_clouds(const sampling_args* a) {
+  const pcops_clouds clouds = {a->n, a->points, a->lengths};
+  return clouds;
+}
 
 PCOPS_INLINE int64_t sampling_start_count(const sampling_args* a) {
   return a->starts.data ? a->start_count : 1;

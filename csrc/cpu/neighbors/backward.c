@@ -11,14 +11,15 @@ typedef struct {
 // Adds the terms of one query's neighbours to its own gradient or to theirs.
 PCOPS_INLINE void pull(const job* work, int64_t b, int64_t row, int64_t dim, bool to_points) {
   const pcops_knn_backward_args* args = work->args;
-  const int64_t n = args->pairs.points.size;
+  const int64_t first = cloud_first_row(&args->pairs.points, b),
+                n = cloud_rows(&args->pairs.points, b);
   const real* query = (const real*)args->pairs.query.data + row * dim;
   for (int64_t slot = row * args->k; slot < (row + 1) * args->k; slot++) {
     const int64_t index = pcops_checked_index(pcops_index_at(args->idx, slot), n, work->fault);
     if (index < 0) continue;
     const real scale =
         (real)(to_points ? -2 : 2) * ((const real*)args->grad)[args->grad_per_cloud ? b : slot];
-    const int64_t offset = (b * n + index) * dim;
+    const int64_t offset = (first + index) * dim;
     const real* neighbor = (const real*)args->pairs.points.data + offset;
     real* sum = to_points ? (real*)args->grad_points + offset : (real*)args->grad_query + row * dim;
     for (int64_t d = 0; d < dim; d++) sum[d] += scale * (query[d] - neighbor[d]);
@@ -28,10 +29,11 @@ PCOPS_INLINE void pull(const job* work, int64_t b, int64_t row, int64_t dim, boo
 static void pull_queries(void* state, int64_t begin, int64_t end, int worker) {
   (void)worker;
   const job* work = state;
-  const int64_t m = work->args->pairs.query.size, dim = work->args->pairs.dim;
+  const int64_t dim = work->args->pairs.dim;
   memset((real*)work->args->grad_query + begin * dim, 0,
          (size_t)((end - begin) * dim) * sizeof(real));
-  for (int64_t row = begin; row < end; row++) pull(work, row / m, row, dim, false);
+  for (int64_t row = begin; row < end; row++)
+    pull(work, cloud_of_row(&work->args->pairs.query, row), row, dim, false);
 }
 
 // One thread takes a whole cloud, which fixes the order of every sum.
@@ -39,10 +41,12 @@ static void pull_points(void* state, int64_t begin, int64_t end, int worker) {
   (void)worker;
   const job* work = state;
   const pcops_cloud_pairs* pairs = &work->args->pairs;
-  const int64_t m = pairs->query.size, size = pairs->points.size * pairs->dim;
   for (int64_t b = begin; b < end; b++) {
-    memset((real*)work->args->grad_points + b * size, 0, (size_t)size * sizeof(real));
-    for (int64_t row = b * m; row < (b + 1) * m; row++) pull(work, b, row, pairs->dim, true);
+    memset((real*)work->args->grad_points + cloud_first_row(&pairs->points, b) * pairs->dim, 0,
+           (size_t)(cloud_rows(&pairs->points, b) * pairs->dim) * sizeof(real));
+    const int64_t last = cloud_first_row(&pairs->query, b + 1);
+    for (int64_t row = cloud_first_row(&pairs->query, b); row < last; row++)
+      pull(work, b, row, pairs->dim, true);
   }
 }
 

@@ -13,10 +13,11 @@ pcops_status PCOPS_VARIANT(pcops_chamfer_mean)(pcops_context* ctx,
   for (int64_t b = 0; b < batch; b++) {
     double distance = 0;
     for (int side = 0; side < 2; side++) {
-      const int64_t size = side ? chamfer->pairs.points.size : chamfer->pairs.query.size;
+      const pcops_clouds* clouds = side ? &chamfer->pairs.points : &chamfer->pairs.query;
+      const int64_t end = cloud_first_row(clouds, b + 1);
       double sum = 0;
       int64_t count = 0;
-      for (int64_t begin = b * size, end = begin + size; begin < end; begin += PART) {
+      for (int64_t begin = cloud_first_row(clouds, b); begin < end; begin += PART) {
         double part = 0;
         for (int64_t i = begin; i < pcops_min(begin + PART, end); i++) {
           if (chamfer->idx[side][i] < 0) continue;

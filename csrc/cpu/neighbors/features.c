@@ -21,8 +21,8 @@ static void transpose_tiles(void* state, int64_t begin, int64_t end, int worker)
   const int64_t dim = work->args->pairs.dim;
   for (int64_t task = begin; task < end; task++) {
     const int64_t b = task / work->tile_count, start = task % work->tile_count * TILE;
-    const int64_t length = pcops_length(points->lengths, b, points->size, work->fault);
-    const real* rows = (const real*)points->data + (b * points->size + start) * dim;
+    const int64_t length = cloud_length(points, b, work->fault);
+    const real* rows = CLOUD_POINTS(real, points, b, dim) + start * dim;
     real* tile = work->tiles + task * dim * TILE;
     for (int i = 0; i < TILE; i++) {
       const bool usable = start + i < length && all_finite(rows + i * dim, dim);
@@ -60,12 +60,12 @@ static void search_groups(void* state, int64_t begin, int64_t end, int worker) {
   const int64_t m = pairs->query.size, dim = pairs->dim;
   for (int64_t task = begin; task < end; task++) {
     const int64_t b = task / work->group_count, first = task % work->group_count * GROUP;
-    const int64_t query_length = pcops_length(pairs->query.lengths, b, m, work->fault);
-    const int64_t length = pcops_length(pairs->points.lengths, b, pairs->points.size, work->fault);
+    const int64_t query_length = cloud_length(&pairs->query, b, work->fault);
+    const int64_t length = cloud_length(&pairs->points, b, work->fault);
     const real* queries[GROUP];
     candidates best[GROUP];
     for (int64_t q = 0; q < GROUP; q++) {
-      queries[q] = (const real*)pairs->query.data + (b * m + pcops_min(first + q, m - 1)) * dim;
+      queries[q] = CLOUD_POINTS(real, &pairs->query, b, dim) + pcops_min(first + q, m - 1) * dim;
       real* storage = work->storage + ((int64_t)worker * GROUP + q) * candidates_size(work->k);
       best[q] = make_candidates(storage, work->k);
       restart(best + q, first + q < query_length && all_finite(queries[q], dim) ? INFINITY : -1);
@@ -76,7 +76,7 @@ static void search_groups(void* state, int64_t begin, int64_t end, int worker) {
     }
     for (int64_t q = 0; q < pcops_min(GROUP, m - first); q++) {
       settle(best + q);
-      write_neighbors(best + q, work->args, b * m + first + q);
+      write_neighbors(best + q, work->args, cloud_first_row(&pairs->query, b) + first + q);
     }
   }
 }

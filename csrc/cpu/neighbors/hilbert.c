@@ -222,11 +222,12 @@ static void order_range(void* state, int64_t begin, int64_t end, int worker) {
   const job* work = state;
   const int64_t size = work->clouds.size, dim = work->dim;
   for (int64_t b = begin; b < end; b++) {
-    const cloud from = {(const real*)work->clouds.data + b * size * dim, dim};
-    const int64_t length = pcops_length(work->clouds.lengths, b, size, work->fault);
-    int32_t* order = work->result.order + b * size;
+    const cloud from = {CLOUD_POINTS(real, &work->clouds, b, dim), dim};
+    const int64_t length = cloud_length(&work->clouds, b, work->fault);
+    int32_t* order = work->result.order + cloud_first_row(&work->clouds, b);
     int32_t usable = 0;
-    for (int64_t i = 0, last = size; i < size; i++) {
+    const int64_t rows = cloud_rows(&work->clouds, b);
+    for (int64_t i = 0, last = rows; i < rows; i++) {
       order[i < length && all_finite(from.data + i * dim, dim) ? usable++ : --last] = (int32_t)i;
     }
     work->result.usable[b] = usable;
@@ -243,12 +244,11 @@ static pcops_status order_one_by_one(pcops_context* ctx, job* work, int64_t batc
   PCOPS_SCRATCH(ctx, items, 3 * size);
   pcops_parallel(ctx, batch, 1, order_range, work);
   for (int64_t b = 0; b < batch; b++) {
-    const shared_sort s = {
-        .from = {(const real*)work->clouds.data + b * size * work->dim, work->dim},
-        .order = work->result.order + b * size,
-        .count = work->result.usable[b],
-        .parts = parts,
-        .items = items};
+    const shared_sort s = {.from = {CLOUD_POINTS(real, &work->clouds, b, work->dim), work->dim},
+                           .order = work->result.order + cloud_first_row(&work->clouds, b),
+                           .count = work->result.usable[b],
+                           .parts = parts,
+                           .items = items};
     if (s.count > LEAF_POINTS) sort_with_threads(ctx, s);
   }
   return PCOPS_OK;

@@ -52,10 +52,10 @@ static void fill_leaf(leaf* to, const real* data, int64_t dim, const int32_t* or
 static void fill_lowest_nodes(void* state, int64_t begin, int64_t end, int worker) {
   (void)worker;
   const job* work = state;
-  const int64_t size = work->clouds.size, width = work->index.level_start[1];
+  const int64_t width = work->index.level_start[1];
   for (int64_t task = begin; task < end; task++) {
     const int64_t b = task / width, i = task % width;
-    const real* data = (const real*)work->clouds.data + b * size * work->dim;
+    const real* data = CLOUD_POINTS(real, &work->clouds, b, work->dim);
     node* parent = work->nodes + b * work->index.node_count + i;
     for (int child = 0; child < NODE_CHILDREN; child++) {
       const int64_t place = i * NODE_CHILDREN + child, start = place * LEAF_POINTS;
@@ -64,7 +64,7 @@ static void fill_lowest_nodes(void* state, int64_t begin, int64_t end, int worke
         continue;
       }
       leaf* to = work->leaves + b * work->index.leaf_count + place;
-      fill_leaf(to, data, work->dim, work->order.order + b * size + start,
+      fill_leaf(to, data, work->dim, work->order.order + cloud_first_row(&work->clouds, b) + start,
                 work->order.usable[b] - start);
       set_child(parent, child, (const real*)to->at, (const real*)to->at, to->index, LEAF_POINTS);
     }

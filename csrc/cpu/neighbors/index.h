@@ -59,10 +59,9 @@ PCOPS_INLINE bool all_finite(const real* row, int64_t dim) {
   return finite;
 }
 
-// Fewer axes are placed so that dist2 rounds as one FMA per axis does.
 PCOPS_INLINE point load_point(const real* row, int64_t dim) {
-  if (dim == 3) return (point){row[0], row[1], row[2]};
-  return (point){dim == 2 ? row[1] : 0, row[0], 0};
+  if (dim == 3) return (point){PCOPS_XYZ(row, 3)};
+  return (point){PCOPS_XYZ(row, dim)};
 }
 
 PCOPS_INLINE real dist2_between(point a, point b) { return dist2(a.x - b.x, a.y - b.y, a.z - b.z); }

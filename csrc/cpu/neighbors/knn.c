@@ -183,9 +183,9 @@ static int64_t find_ball(search* s, const real* points, int32_t length, int64_t 
 // Answers the queries from place `begin` to `end` in cloud b's order.
 static void search_cloud(const job* work, int64_t b, int64_t begin, int64_t end, real* storage) {
   const pcops_cloud_pairs* pairs = work->pairs;
-  const int64_t m = pairs->query.size, n = pairs->points.size, dim = pairs->dim;
-  const real* points = (const real*)pairs->points.data + b * n * dim;
-  const int32_t length = (int32_t)pcops_length(pairs->points.lengths, b, n, work->fault);
+  const int64_t first_row = cloud_first_row(&pairs->query, b), dim = pairs->dim;
+  const real* points = CLOUD_POINTS(real, &pairs->points, b, dim);
+  const int32_t length = (int32_t)cloud_length(&pairs->points, b, work->fault);
   search s = {.index = &work->index,
               .leaves = work->index.leaves + b * work->index.leaf_count,
               .nodes = work->index.nodes + b * work->index.node_count,
@@ -196,7 +196,7 @@ static void search_cloud(const job* work, int64_t b, int64_t begin, int64_t end,
     s.core = work->ball->keep_coincident ? 0 : -1;
   }
   for (int64_t place = begin; place < end; place++) {
-    const int64_t row = b * m + work->queries.order[b * m + place];
+    const int64_t row = first_row + work->queries.order[first_row + place];
     const bool usable = place < work->queries.usable[b];
     s.query = load_point((const real*)pairs->query.data + row * dim, dim);
     if (work->ball) {
@@ -216,9 +216,11 @@ static void search_cloud(const job* work, int64_t b, int64_t begin, int64_t end,
 
 static void search_range(void* state, int64_t begin, int64_t end, int worker) {
   const job* work = state;
-  const int64_t m = work->pairs->query.size;
-  for (int64_t b = begin / m; b * m < end; b++) {
-    search_cloud(work, b, pcops_max(begin - b * m, 0), pcops_min(end - b * m, m),
+  const pcops_clouds* queries = &work->pairs->query;
+  for (int64_t b = cloud_of_row(queries, begin); cloud_first_row(queries, b) < end; b++) {
+    const int64_t first = cloud_first_row(queries, b);
+    search_cloud(work, b, pcops_max(begin - first, 0),
+                 pcops_min(end - first, cloud_rows(queries, b)),
                  work->storage + worker * candidates_size(work->k));
   }
 }

@@ -212,7 +212,8 @@ static void search_packets(void* state, int64_t begin, int64_t end, int worker) 
   packet p = {.k = work->args->k, .level_start = index->level_start};
   for (int64_t task = begin; task < end; task++) {
     const int64_t b = task / work->packets, first = task % work->packets * LANES;
-    const int32_t* order = work->queries.order + b * m + first;
+    const int64_t first_row = cloud_first_row(&pairs->query, b);
+    const int32_t* order = work->queries.order + first_row + first;
     const int64_t usable = work->queries.usable[b] - first;
     for (int64_t i = 0; i < p.k; i++) {
       p.best[i] = (entries){vsplat(INFINITY), splat_index(PCOPS_NO_POINT)};
@@ -220,12 +221,11 @@ static void search_packets(void* state, int64_t begin, int64_t end, int worker) 
     if (usable > 0) {
       p.leaves = index->leaves + b * index->leaf_count;
       p.nodes = index->nodes + b * index->node_count;
-      load_queries(&p, (const real*)pairs->query.data + b * m * pairs->dim, pairs->dim, order,
-                   usable);
+      load_queries(&p, CLOUD_POINTS(real, &pairs->query, b, pairs->dim), pairs->dim, order, usable);
       descend(&p, index->levels - 1, 0);
     }
     for (int64_t lane = 0; lane < pcops_min(LANES, m - first); lane++) {
-      write_lane(&p, lane, lane < usable, work->args, b * m + order[lane]);
+      write_lane(&p, lane, lane < usable, work->args, first_row + order[lane]);
     }
   }
 }

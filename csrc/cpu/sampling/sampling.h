@@ -20,9 +20,10 @@ typedef struct {
 // Fills the row with the cloud's valid starts and then -1. `is_start` has room for a cloud.
 static inline sampled_cloud open_cloud(const sampling_args* a, int64_t b, pcops_fault_flag fault,
                                        bool* is_start) {
-  sampled_cloud cloud = {.points = (const real*)a->points + b * a->n * a->dims,
+  const pcops_clouds clouds = sampling_clouds(a);
+  sampled_cloud cloud = {.points = CLOUD_POINTS(real, &clouds, b, a->dims),
                          .dims = a->dims,
-                         .length = pcops_length(a->lengths, b, a->n, fault),
+                         .length = cloud_length(&clouds, b, fault),
                          .is_start = is_start,
                          .out = a->out + b * a->samples,
                          .samples = a->samples};

@@ -37,7 +37,7 @@ static void sample_clouds(void* state, int64_t begin, int64_t end, int worker) {
 
 pcops_status PCOPS_VARIANT(pcops_sample_in_tree)(pcops_context* ctx, const sampling_args* a) {
   job work = {.args = a, .fault = ctx->fault};
-  const pcops_clouds clouds = {.data = a->points, .size = a->n, .lengths = a->lengths};
+  const pcops_clouds clouds = sampling_clouds(a);
   spatial_index* index = &work.trees.index;
   cloud_order order;
   PCOPS_TRY(PCOPS_VARIANT(pcops_order_clouds)(ctx, &clouds, a->batch, a->dims, true, &order));

@@ -1,6 +1,6 @@
 // Reorders clouds for the PointNet++ order of ties, and pads native neighbours as it did.
 #include "common/compat/pointnet2.h"
-#include "cuda/base/runtime.cuh"
+#include "cuda/base/cloud.cuh"
 
 namespace pcops {
 namespace {
@@ -8,12 +8,9 @@ namespace {
 constexpr int kThreads = 256;
 constexpr int kCloudThreads = 1024;
 
-__device__ float norm2(float x, float y, float z) { return pcops_dist2_f32(x, y, z); }
-__device__ double norm2(double x, double y, double z) { return pcops_dist2_f64(x, y, z); }
-
 template <typename T>
 __device__ bool skipped(const pcops_pointnet2_sample_args& a, const T* p) {
-  return a.skip_origin && pointnet2_near_origin(norm2(p[0], p[1], p[2]));
+  return a.skip_origin && pointnet2_near_origin(squared_norm(p[0], p[1], p[2]));
 }
 
 template <typename T>
@@ -41,7 +38,7 @@ __device__ bool ran_out(const T* cloud, int64_t n, const int64_t* picks, int64_t
 #pragma unroll 4
   for (int64_t i = threadIdx.x; i < j; i += kCloudThreads) {
     const T* q = cloud + pcops_clamp(picks[i], 0, n - 1) * 3;
-    coincides |= norm2(p[0] - q[0], p[1] - q[1], p[2] - q[2]) == 0;
+    coincides |= squared_norm(p[0] - q[0], p[1] - q[1], p[2] - q[2]) == 0;
   }
   return __syncthreads_or(coincides);
 }

@@ -9,9 +9,10 @@ using Args = pcops_knn_backward_args;
 
 // The neighbour's row in the whole batch, or -1.
 __device__ int64_t neighbor_row(const Args& args, int64_t b, int64_t slot, pcops_fault_flag fault) {
-  const int64_t n = args.pairs.points.size;
-  const int64_t index = pcops_checked_index(pcops_index_at(args.idx, slot), n, fault);
-  return index < 0 ? -1 : b * n + index;
+  const pcops_clouds* points = &args.pairs.points;
+  const int64_t index =
+      pcops_checked_index(pcops_index_at(args.idx, slot), cloud_rows(points, b), fault);
+  return index < 0 ? -1 : cloud_first_row(points, b) + index;
 }
 
 template <typename T>
@@ -24,9 +25,9 @@ __device__ T pull(const Args& args, int64_t b, int64_t slot, int64_t query_at, i
 // A thread takes one coordinate of one query. `scattered` is null, or zeroed point gradients.
 template <typename T>
 __global__ void pull_queries(Args args, T* scattered, pcops_fault_flag fault) {
-  const int64_t m = args.pairs.query.size, dim = args.pairs.dim;
-  for (int64_t at = thread_index(); at < args.pairs.batch * m * dim; at += thread_count()) {
-    const int64_t row = at / dim, d = at % dim, b = row / m;
+  const int64_t rows = cloud_first_row(&args.pairs.query, args.pairs.batch), dim = args.pairs.dim;
+  for (int64_t at = thread_index(); at < rows * dim; at += thread_count()) {
+    const int64_t row = at / dim, d = at % dim, b = cloud_of_row(&args.pairs.query, row);
     T sum = 0;
 #pragma unroll 2
     for (int64_t slot = row * args.k; slot < (row + 1) * args.k; slot++) {
@@ -45,8 +46,8 @@ constexpr int kTeam = 8;
 
 template <typename T>
 __global__ void pull_points(Args args, InverseIndex slots) {
-  const int64_t n = args.pairs.points.size, dim = args.pairs.dim;
-  const int64_t row = thread_index() / kTeam, b = row / n;
+  const int64_t dim = args.pairs.dim;
+  const int64_t row = thread_index() / kTeam, b = cloud_of_row(&args.pairs.points, row);
   if (b >= args.pairs.batch) return;
   const unsigned member = threadIdx.x % kTeam;
   const unsigned team = ((1U << kTeam) - 1) << (lane_index() - member);

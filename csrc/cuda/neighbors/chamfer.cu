@@ -53,8 +53,9 @@ __global__ void __launch_bounds__(kThreads)
   Tally tally{};
 #pragma unroll
   for (int side = 0; side < 2; side++) {
-    const int64_t size = side ? chamfer.pairs.points.size : chamfer.pairs.query.size;
-    const T* dist2 = static_cast<const T*>(args.dist2[side]) + b * size;
+    const pcops_clouds clouds = side ? chamfer.pairs.points : chamfer.pairs.query;
+    const int64_t first_row = cloud_first_row(&clouds, b), size = cloud_rows(&clouds, b);
+    const T* dist2 = static_cast<const T*>(args.dist2[side]) + first_row;
     T terms[kTerms];
 #pragma unroll
     for (int j = 0; j < kTerms; j++) {
@@ -64,7 +65,7 @@ __global__ void __launch_bounds__(kThreads)
     for (int j = 0; j < kTerms; j++) {
       const int64_t i = first + j * kThreads;
       // Only an infinite distance can stand for a missing neighbour.
-      if (i >= size || (isinf(terms[j]) && chamfer.idx[side][b * size + i] < 0)) continue;
+      if (i >= size || (isinf(terms[j]) && chamfer.idx[side][first_row + i] < 0)) continue;
       tally.sum[side] += terms[j];
       tally.count[side]++;
     }

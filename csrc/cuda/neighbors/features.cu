@@ -151,7 +151,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 4 ? 4 : 2)
   }
 #pragma unroll 1
   for (int q = 0; q < kQueries && first + own + q < m; q++) {
-    const int64_t row = b * m + first + own + q;
+    const int64_t row = cloud_first_row(&args.pairs.query, b) + first + own + q;
     best[q].finish();
     if (!parts.found) write_neighbors(best[q], args, row);
     for (int i = lane_index(); parts.found && i < k; i += 32) {

@@ -1,46 +1,10 @@
-// Points, boxes and the distances between them.
+// Bounding boxes, and the distances between them and points.
 #pragma once
 
-#include "common/distance.h"
 #include "common/neighbors/search.h"
-#include "cuda/base/warp.cuh"
+#include "cuda/base/cloud.cuh"
 
 namespace pcops {
-
-// A point and its index. One that is not finite, or lies past its cloud's length, is all NaN.
-template <typename T>
-struct alignas(16) Site {
-  T x, y, z;
-  int index;
-};
-
-// Fewer axes are placed so that the distance rounds as one FMA per axis does.
-template <typename T>
-__device__ Site<T> load_site(const T* cloud, int dim, int index) {
-  const T* row = cloud + int64_t{index} * dim;
-  if (dim == 3) return {row[0], row[1], row[2], index};
-  return {dim == 2 ? row[1] : 0, row[0], 0, index};
-}
-
-// One cloud of a batch.
-template <typename T>
-struct Cloud {
-  const T* data;
-  int dim, length;
-
-  __device__ Cloud(const pcops_clouds& clouds, int64_t b, int64_t dim, pcops_fault_flag fault)
-      : data(static_cast<const T*>(clouds.data) + b * clouds.size * dim),
-        dim(static_cast<int>(dim)),
-        length(static_cast<int>(pcops_length(clouds.lengths, b, clouds.size, fault))) {}
-
-  // Any index may be asked for.
-  __device__ Site<T> operator[](unsigned index) const {
-    const Site<T> unusable = {NAN, NAN, NAN, static_cast<int>(index)};
-    if (index >= static_cast<unsigned>(length)) return unusable;
-    const Site<T> p = load_site(data, dim, static_cast<int>(index));
-    return isfinite(p.x) && isfinite(p.y) && isfinite(p.z) ? p : unusable;
-  }
-};
 
 // The low corner's `index` is the lowest usable one inside.
 template <typename T>
@@ -59,11 +23,6 @@ struct Box {
             {warp_highest(high.x), warp_highest(high.y), warp_highest(high.z), 0}};
   }
 };
-
-__device__ inline float squared_norm(float x, float y, float z) { return pcops_dist2_f32(x, y, z); }
-__device__ inline double squared_norm(double x, double y, double z) {
-  return pcops_dist2_f64(x, y, z);
-}
 
 template <typename T>
 __device__ T dist2_between(Site<T> a, Site<T> b) {

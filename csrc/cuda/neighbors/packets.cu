@@ -258,13 +258,14 @@ __global__ void __launch_bounds__(32 * kWarps)
     results[warp][lane][j] = isnan(query.x) ? no_entry<Entry>() : search.best.slots[j];
   }
   __syncwarp();
+  const int64_t first_row = cloud_first_row(&args.pairs.query, b);
   const int spare = K - static_cast<int>(args.k);
 #pragma unroll 4
   for (unsigned at = lane; at < 32 * K; at += 32) {
     const unsigned place = from_lane(query.index, static_cast<int>(at / K));
     const int j = static_cast<int>(at % K);
     if (place >= m || j < spare) continue;
-    Search::write(results[warp][at / K][j], args, (b * m + place) * args.k + j - spare);
+    Search::write(results[warp][at / K][j], args, (first_row + place) * args.k + j - spare);
   }
 }
 

@@ -78,7 +78,7 @@ __global__ void __launch_bounds__(kSearchThreads, sizeof(T) == 4 ? (kIsPool<Sele
   const unsigned task = first + blockIdx.x * kSearchWarps + warp, b = task / m;
   if (b >= args.pairs.batch) return;
   const Site<T> query = plan.query_at(args.pairs, b, task % m);
-  Search::answer(args, plan, b, b * m + query.index, query,
+  Search::answer(args, plan, b, cloud_first_row(&args.pairs.query, b) + query.index, query,
                  Selector(plan.k, storage, pool_slot(storage, warp, kSearchWarps)));
 }
 

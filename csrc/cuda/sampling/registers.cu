@@ -63,7 +63,7 @@ __device__ Claim<T> column_claim(const T (&nearest)[kHeld], Claims<T>& claims) {
 
 // Once every distance is 0, the points that are left follow in order. Returns the new count.
 template <typename T>
-__device__ int take_duplicates(const Cloud<T>& cloud, Point<T>* points, int count) {
+__device__ int take_duplicates(const SampledCloud<T>& cloud, Point<T>* points, int count) {
   __syncthreads();
 #pragma unroll 1
   for (int m = threadIdx.x; m < count; m += kThreads) points[cloud.out[m]].nearest = 0;
@@ -85,7 +85,7 @@ __global__ void __launch_bounds__(kThreads, 1) sample_resident(const Job job) {
   auto* claims = shared_as<Claims<T>>();  // two, for alternate rounds
   // By index. `nearest` stays infinite here, or 0 for a point that cannot be taken.
   auto* points = reinterpret_cast<Point<T>*>(claims + 2);
-  const Cloud<T> cloud(job, blockIdx.x, true);
+  const SampledCloud<T> cloud(job, blockIdx.x, true);
 #pragma unroll 4
   for (int i = threadIdx.x; i < kHeld * kThreads; i += kThreads) {
     const Point<T> p = i < cloud.length ? cloud.point(i) : Point<T>{};

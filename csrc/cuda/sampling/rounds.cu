@@ -153,7 +153,7 @@ __device__ int accept(Space<T>& s, int count, unsigned* orders, int64_t* out, in
 // Makes up to kCandidates starts, from `first` on, the samples of a round, and returns their
 // number.
 template <typename T>
-__device__ int take_starts(Space<T>& s, const Cloud<T>& cloud, int first) {
+__device__ int take_starts(Space<T>& s, const SampledCloud<T>& cloud, int first) {
   const int count = min(cloud.opened - first, kCandidates);
   __syncthreads();
   if (threadIdx.x < count) s.samples[threadIdx.x] = cloud.point(cloud.start(first + threadIdx.x));
@@ -180,7 +180,7 @@ __global__ void __launch_bounds__(kThreads, 1) sample_rounds(const Job job, cons
   Space<T>& s = *shared_as<Space<T>>();
   const int b = blockIdx.x / plan.blocks, block = blockIdx.x % plan.blocks;
   Mail mail = open_mail<T>(plan, b, block);
-  const Cloud<T> cloud(job, b, block == 0);
+  const SampledCloud<T> cloud(job, b, block == 0);
   Share<T, kRows> share;
   share.points = reinterpret_cast<Point<T>*>(
       plan.shares ? plan.shares + blockIdx.x * kSlotBytes<T> * plan.slots

@@ -49,7 +49,7 @@ struct Share {
     }
   }
 
-  __device__ void fill(const Cloud<T>& cloud, int block, int blocks, SortSpace& s) {
+  __device__ void fill(const SampledCloud<T>& cloud, int block, int blocks, SortSpace& s) {
     const int count = sort_points(cloud, block, blocks, s, points, orders);
     const int leaves = (count + kLeaf - 1) / kLeaf;
     slots = leaves * kLeaf;
@@ -116,7 +116,7 @@ struct Share {
       for (int r = 0, i = base + lane_index(); r < 2; r++, i += 32) {
         const Point<T>& p = pair[r];
         const bool hit =
-            (dist2(gap(0, p.x), gap(1, p.y), gap(2, p.z)) < reach) & (i < sample_count);
+            (squared_norm(gap(0, p.x), gap(1, p.y), gap(2, p.z)) < reach) & (i < sample_count);
         const unsigned lanes = __ballot_sync(kFullWarp, hit);
         const int at = count + count_below(lanes);
         if (hit) hits.at[at] = i;

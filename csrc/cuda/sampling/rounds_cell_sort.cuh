@@ -106,7 +106,7 @@ __device__ inline int place_cells(SortSpace& s) {
 
 // Sorts those of points `first`, `first + stride`, ... that can be taken, and returns their number.
 template <typename T>
-__device__ int sort_points(const Cloud<T>& cloud, int first, int stride, SortSpace& s,
+__device__ int sort_points(const SampledCloud<T>& cloud, int first, int stride, SortSpace& s,
                            Point<T>* points, unsigned* orders) {
   const auto visit = [&](auto function) {
     constexpr int kInFlight = 3;

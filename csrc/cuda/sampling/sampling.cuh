@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/sampling/starts.h"
-#include "cuda/base/warp.cuh"
+#include "cuda/base/cloud.cuh"
 
 namespace pcops::sampling {
 
@@ -45,11 +45,9 @@ struct alignas(16) Point {
   T nearest;  // the squared distance to the nearest sample
 };
 
-__device__ inline float dist2(float x, float y, float z) { return pcops_dist2_f32(x, y, z); }
-__device__ inline double dist2(double x, double y, double z) { return pcops_dist2_f64(x, y, z); }
 template <typename T>
 __device__ T dist2(const Point<T>& p, const Point<T>& q) {
-  return dist2(p.x - q.x, p.y - q.y, p.z - q.z);
+  return squared_norm(p.x - q.x, p.y - q.y, p.z - q.z);
 }
 
 template <typename T>
@@ -63,6 +61,7 @@ constexpr unsigned kUnused = ~0U;
 
 struct Job {
   sampling_args args;
+  pcops_clouds clouds;
   pcops_fault_flag fault;
   // Null unless there are several starts, which an earlier kernel has then copied to `args.out`.
   unsigned* first_use;  // (batch, n): a point's first position among the starts, or kUnused
@@ -70,20 +69,19 @@ struct Job {
 };
 
 template <typename T>
-struct Cloud {
-  const T* points;
+struct SampledCloud : Cloud<T> {
+  using Cloud<T>::dim, Cloud<T>::length, Cloud<T>::row;
+
   int64_t* out;
   const unsigned* first_use;
-  int dims, length, samples;
+  int samples;
   int opened;  // the number of samples that the starts supply
   int only_start = -1;
 
-  __device__ Cloud(const Job& job, int64_t b, bool writes)
-      : points(static_cast<const T*>(job.args.points) + b * job.args.n * job.args.dims),
+  __device__ SampledCloud(const Job& job, int64_t b, bool writes)
+      : Cloud<T>(job.clouds, b, job.args.dims, job.fault),
         out(job.args.out + b * job.args.samples),
-        first_use(job.first_use ? job.first_use + b * job.args.n : nullptr),
-        dims(job.args.dims),
-        length(pcops_length(job.args.lengths, b, job.args.n, job.fault)),
+        first_use(job.first_use ? job.first_use + cloud_first_row(&job.clouds, b) : nullptr),
         samples(job.args.samples) {
     if (first_use) {
       opened = job.opened[b];
@@ -92,21 +90,17 @@ struct Cloud {
     if (sampling_start_count(&job.args) == 1) {
       only_start = sampling_start(&job.args, b, 0, length, job.fault);
     }
-    opened = only_start >= 0 && is_finite(row(only_start), dims);
+    opened = only_start >= 0 && is_finite(row(only_start), dim);
     if (opened && writes && threadIdx.x == 0) out[0] = only_start;
   }
 
-  __device__ const T* row(int i) const { return points + int64_t{i} * dims; }
   __device__ int start(int s) const { return first_use ? out[s] : only_start; }
   __device__ bool is_start(int i) const {
     return first_use ? first_use[i] != kUnused : i == only_start;
   }
 
-  // For up to three dimensions. Fewer are placed so that dist2 sums them in order.
-  __device__ Point<T> point(int i) const {
-    const T* p = row(i);
-    return {dims > 1 ? p[dims == 2] : 0, p[dims == 3], dims == 3 ? p[2] : 0, INFINITY};
-  }
+  // For up to three dimensions.
+  __device__ Point<T> point(int i) const { return {PCOPS_XYZ(row(i), dim), INFINITY}; }
   __device__ bool is_free(int i, const Point<T>& p) const {
     return isfinite(p.x) && isfinite(p.y) && isfinite(p.z) && !is_start(i);
   }

@@ -16,14 +16,13 @@ __global__ void __launch_bounds__(kThreads) open_with_sets(const Job job) {
   __shared__ int counts[kThreads / 32];
   const sampling_args& a = job.args;
   const int64_t b = blockIdx.x;
-  const int64_t length = pcops_length(a.lengths, b, a.n, job.fault);
-  unsigned* first_use = job.first_use + b * a.n;
+  const Cloud<T> cloud(job.clouds, b, a.dims, job.fault);
+  unsigned* first_use = job.first_use + cloud_first_row(&job.clouds, b);
   int opened = 0;
   for (int64_t base = 0; base < a.start_count; base += kThreads) {
     const int64_t s = base + threadIdx.x;
-    const int64_t i = s < a.start_count ? sampling_start(&a, b, s, length, job.fault) : -1;
-    const bool valid =
-        i >= 0 && is_finite(static_cast<const T*>(a.points) + (b * a.n + i) * a.dims, a.dims);
+    const int64_t i = s < a.start_count ? sampling_start(&a, b, s, cloud.length, job.fault) : -1;
+    const bool valid = i >= 0 && is_finite(cloud.row(i), cloud.dim);
     if (valid && atomicMin(first_use + i, s) != kUnused) pcops_report(job.fault, PCOPS_FAULT_START);
     __syncthreads();
     const bool first = valid && __ldcg(first_use + i) == s;
@@ -40,7 +39,7 @@ __global__ void __launch_bounds__(kThreads) open_with_sets(const Job job) {
 
 template <typename T>
 __device__ T dist2_between(const T* p, const T* q, int dims) {
-  if (dims == 3) return dist2(p[0] - q[0], p[1] - q[1], p[2] - q[2]);
+  if (dims == 3) return squared_norm(p[0] - q[0], p[1] - q[1], p[2] - q[2]);
   T sum = 0;
   for (int c = 0; c < dims; c++) sum = fma(p[c] - q[c], p[c] - q[c], sum);
   return sum;
@@ -51,10 +50,10 @@ __device__ T dist2_between(const T* p, const T* q, int dims) {
 template <typename T, int kDims>
 __global__ void __launch_bounds__(kThreads) sample_streamed(const Job job, T* distances) {
   __shared__ Tops<T> tops[2];
-  const Cloud<T> cloud(job, blockIdx.x, true);
-  const int dims = kDims ? kDims : cloud.dims;
-  const T* __restrict__ points = cloud.points;
-  T* __restrict__ nearest = distances + blockIdx.x * job.args.n;
+  const SampledCloud<T> cloud(job, blockIdx.x, true);
+  const int dims = kDims ? kDims : cloud.dim;
+  const T* __restrict__ points = cloud.data;
+  T* __restrict__ nearest = distances + cloud_first_row(&job.clouds, blockIdx.x);
   const auto row = [&](int64_t i) { return points + i * dims; };
   const auto is_free = [&](int i) { return is_finite(row(i), dims) & !cloud.is_start(i); };
   Key<T> best = 0;
@@ -99,7 +98,7 @@ int64_t few_samples(int64_t n, int blocks) {
 
 template <typename T>
 pcops_status sample(pcops_context* ctx, const sampling_args& a) {
-  Job job = {a, ctx->fault, nullptr, nullptr};
+  Job job = {a, sampling_clouds(&a), ctx->fault, nullptr, nullptr};
   if (sampling_start_count(&a) > 1) {
     PCOPS_SCRATCH(ctx, job.first_use, a.batch * a.n);
     PCOPS_SCRATCH(ctx, job.opened, a.batch);
