@@ -138,7 +138,8 @@ class Plan:
 
     def core(self) -> str:
         objects, links = [], "-shared -lm -Wl,-soname,libpcops.so,-z,defs,--exclude-libs,ALL"
-        if nvcc := find_nvcc():
+        nvcc = find_nvcc()
+        if nvcc:
             targets = cuda_targets(nvcc)
             codes = [f"-gencode=arch=compute_{code.split('_')[1]},code={code}" for code in targets]
             flags = f"{NVCC_FLAGS} {' '.join(codes)} -DPCOPS_CUDA_TARGETS={':'.join(targets)}"
@@ -147,7 +148,9 @@ class Plan:
             links = f"{quote(cudart)} -ldl -lrt -lpthread {links}"
         else:
             print("torch_pcops: building for the CPU only")
-        return self.step("link", LIBRARIES[0], objects + self.compile_c(c_sources()), flags=links)
+        objects += self.compile_c(sources("api", ".c"), "-DPCOPS_WITH_CUDA" if nvcc else "")
+        objects += self.compile_c(sources("cpu", ".c"))
+        return self.step("link", LIBRARIES[0], objects, flags=links)
 
     def binding(self, core: str) -> str:
         spec = importlib.util.find_spec("torch")

@@ -2,9 +2,9 @@
 
 #include "api/dispatch.h"
 
-PCOPS_DISPATCHER(batch_statistics, pcops_batch_statistics_args)
-PCOPS_DISPATCHER(batch_norm, pcops_batch_norm_args)
-PCOPS_DISPATCHER(batch_norm_backward, pcops_batch_norm_backward_args)
+PCOPS_DISPATCHER(run_batch_statistics, pcops_batch_statistics, pcops_batch_statistics_args)
+PCOPS_DISPATCHER(run_batch_norm, pcops_batch_norm, pcops_batch_norm_args)
+PCOPS_DISPATCHER(run_batch_norm_backward, pcops_batch_norm_backward, pcops_batch_norm_backward_args)
 
 static pcops_status validate(pcops_context* ctx, int64_t rows, int64_t channels,
                              pcops_row_mask mask) {

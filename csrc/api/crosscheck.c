@@ -2,7 +2,7 @@
 
 #include "api/dispatch.h"
 
-PCOPS_DISPATCHER(crosscheck, pcops_crosscheck_args)
+PCOPS_DISPATCHER(run_crosscheck, pcops_crosscheck, pcops_crosscheck_args)
 
 pcops_status pcops_crosscheck(pcops_context* ctx, const pcops_crosscheck_args* args) {
   PCOPS_REQUIRE(ctx, args->batch >= 0 && args->n >= 0 && args->m >= 0,

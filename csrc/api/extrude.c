@@ -2,8 +2,8 @@
 
 #include "api/dispatch.h"
 
-PCOPS_DISPATCHER(extrude, pcops_extrude_args)
-PCOPS_DISPATCHER(extrude_backward, pcops_extrude_args)
+PCOPS_DISPATCHER(run_extrude, pcops_extrude, pcops_extrude_args)
+PCOPS_DISPATCHER(run_extrude_backward, pcops_extrude_backward, pcops_extrude_args)
 
 static pcops_status validate(pcops_context* ctx, const pcops_extrude_args* args) {
   PCOPS_REQUIRE(ctx, args->pixels >= 0, "pixels must not be negative");

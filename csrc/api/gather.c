@@ -2,9 +2,9 @@
 
 #include "api/dispatch.h"
 
-PCOPS_DISPATCHER(gather, pcops_gather_args)
-PCOPS_DISPATCHER(gather_backward, pcops_gather_args)
-PCOPS_DISPATCHER(gather_weight_backward, pcops_gather_args)
+PCOPS_DISPATCHER(run_gather, pcops_gather, pcops_gather_args)
+PCOPS_DISPATCHER(run_gather_backward, pcops_gather_backward, pcops_gather_args)
+PCOPS_DISPATCHER(run_gather_weight_backward, pcops_gather_weight_backward, pcops_gather_args)
 
 static pcops_status validate(pcops_context* ctx, const pcops_gather_args* a) {
   PCOPS_REQUIRE(ctx, (a->batch | a->channels | a->points | a->columns | a->neighbors) >= 0,

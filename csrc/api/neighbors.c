@@ -2,12 +2,12 @@
 
 #include "api/dispatch.h"
 
-PCOPS_DISPATCHER(knn, pcops_knn_args)
-PCOPS_DISPATCHER(knn_features, pcops_knn_args)
-PCOPS_DISPATCHER(ball_query, pcops_ball_query_args)
-PCOPS_DISPATCHER(knn_backward, pcops_knn_backward_args)
-PCOPS_DISPATCHER(mutual_nearest, pcops_mutual_nearest_args)
-PCOPS_DISPATCHER(chamfer_mean, pcops_chamfer_mean_args)
+PCOPS_DISPATCHER(run_knn, pcops_knn, pcops_knn_args)
+PCOPS_DISPATCHER(run_knn_features, pcops_knn_features, pcops_knn_args)
+PCOPS_DISPATCHER(run_ball_query, pcops_ball_query, pcops_ball_query_args)
+PCOPS_DISPATCHER(run_knn_backward, pcops_knn_backward, pcops_knn_backward_args)
+PCOPS_DISPATCHER(run_mutual_nearest, pcops_mutual_nearest, pcops_mutual_nearest_args)
+PCOPS_DISPATCHER(run_chamfer_mean, pcops_chamfer_mean, pcops_chamfer_mean_args)
 
 static bool countable(int64_t batch, int64_t size) {
   return size >= 0 && size <= INT32_MAX / pcops_max(batch, 1);
@@ -58,7 +58,7 @@ pcops_status pcops_chamfer(pcops_context* ctx, const pcops_chamfer_args* args) {
   if (pairs->batch == 0) return PCOPS_OK;
   const int64_t column_bytes = pairs->batch * pcops_dtype_size(pairs->dtype);
   char* dist2 = NULL;
-  PCOPS_SCRATCH(ctx, dist2, column_bytes * (pairs->query.size + pairs->points.size));
+  PCOPS_TRY_ALLOCATE(ctx, dist2, column_bytes * (pairs->query.size + pairs->points.size));
   const pcops_chamfer_mean_args mean = {*args, {dist2, dist2 + column_bytes * pairs->query.size}};
   const pcops_cloud_pairs swapped = {pairs->batch, pairs->dim, pairs->dtype, pairs->points,
                                      pairs->query};

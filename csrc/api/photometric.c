@@ -2,8 +2,8 @@
 
 #include "api/dispatch.h"
 
-PCOPS_DISPATCHER(photometric, pcops_photometric_args)
-PCOPS_DISPATCHER(photometric_backward, pcops_photometric_args)
+PCOPS_DISPATCHER(run_photometric, pcops_photometric, pcops_photometric_args)
+PCOPS_DISPATCHER(run_photometric_backward, pcops_photometric_backward, pcops_photometric_args)
 
 static pcops_status validate(pcops_context* ctx, const pcops_photometric_args* a) {
   if (a->dtype > PCOPS_BF16) return pcops_fail(ctx, PCOPS_INVALID_TYPE, "images must be floating");

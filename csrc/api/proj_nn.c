@@ -2,7 +2,7 @@
 
 #include "api/dispatch.h"
 
-PCOPS_DISPATCHER(proj_nn, pcops_proj_nn_args)
+PCOPS_DISPATCHER(run_proj_nn, pcops_proj_nn, pcops_proj_nn_args)
 
 pcops_status pcops_proj_nn(pcops_context* ctx, const pcops_proj_nn_args* a) {
   if (a->dtype > PCOPS_F64) {

@@ -2,7 +2,7 @@
 
 #include "api/dispatch.h"
 
-PCOPS_DISPATCHER(reduce_rows, pcops_reduce_rows_args)
+PCOPS_DISPATCHER(run_reduce_rows, pcops_reduce_rows, pcops_reduce_rows_args)
 
 pcops_status pcops_reduce_rows(pcops_context* ctx, const pcops_reduce_rows_args* args) {
   const int64_t width = args->scatter ? args->rows_in : args->rows_out;

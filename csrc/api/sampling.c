@@ -1,6 +1,7 @@
 #include "api/sampling.h"
 
-PCOPS_DISPATCHER(furthest_point_sample, pcops_furthest_point_sample_args)
+PCOPS_DISPATCHER(run_furthest_point_sample, pcops_furthest_point_sample,
+                 pcops_furthest_point_sample_args)
 
 pcops_status pcops_furthest_point_sample(pcops_context* ctx,
                                          const pcops_furthest_point_sample_args* args) {

@@ -2,12 +2,12 @@
 
 #include "api/dispatch.h"
 
-PCOPS_DISPATCHER(sparse_conv, pcops_sparse_conv_args)
-PCOPS_DISPATCHER(sparse_weight_grad, pcops_sparse_weight_grad_args)
-PCOPS_DISPATCHER(sparse_reverse, pcops_sparse_derive_args)
-PCOPS_DISPATCHER(sparse_plan, pcops_sparse_derive_args)
-PCOPS_DISPATCHER(sparse_pairs, pcops_sparse_derive_args)
-PCOPS_DISPATCHER(sparse_table, pcops_sparse_table_args)
+PCOPS_DISPATCHER(run_sparse_conv, pcops_sparse_conv, pcops_sparse_conv_args)
+PCOPS_DISPATCHER(run_sparse_weight_grad, pcops_sparse_weight_grad, pcops_sparse_weight_grad_args)
+PCOPS_DISPATCHER(run_sparse_reverse, pcops_sparse_reverse, pcops_sparse_derive_args)
+PCOPS_DISPATCHER(run_sparse_plan, pcops_sparse_plan, pcops_sparse_derive_args)
+PCOPS_DISPATCHER(run_sparse_pairs, pcops_sparse_pairs, pcops_sparse_derive_args)
+PCOPS_DISPATCHER(run_sparse_table, pcops_sparse_table, pcops_sparse_table_args)
 
 static bool within(int64_t x, int64_t low, int64_t high) { return x >= low && x <= high; }
 

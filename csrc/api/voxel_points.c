@@ -4,8 +4,8 @@
 
 #include "api/dispatch.h"
 
-PCOPS_DISPATCHER(voxel_cells, pcops_voxel_cells_args)
-PCOPS_DISPATCHER(voxel_weights, pcops_voxel_weights_args)
+PCOPS_DISPATCHER(run_voxel_cells, pcops_voxel_cells, pcops_voxel_cells_args)
+PCOPS_DISPATCHER(run_voxel_weights, pcops_voxel_weights, pcops_voxel_weights_args)
 
 static pcops_status validate(pcops_context* ctx, const pcops_grid_points* grid) {
   if (grid->dtype != PCOPS_F32 && grid->dtype != PCOPS_F64) {

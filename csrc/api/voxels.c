@@ -3,9 +3,9 @@
 #include "api/dispatch.h"
 #include "common/voxels/link.h"
 
-PCOPS_DISPATCHER(voxel_table, pcops_voxel_table_args)
-PCOPS_DISPATCHER(link_voxels, pcops_link_voxels_args)
-PCOPS_DISPATCHER(voxel_count, pcops_voxel_count_args)
+PCOPS_DISPATCHER(run_voxel_table, pcops_voxel_table, pcops_voxel_table_args)
+PCOPS_DISPATCHER(run_link_voxels, pcops_link_voxels, pcops_link_voxels_args)
+PCOPS_DISPATCHER(run_voxel_count, pcops_voxel_count, pcops_voxel_count_args)
 
 static const char bad_window[] = "kernel_size, stride, padding or dilation is beyond its limit";
 static const char bad_count[] = "the number of voxels must be from 0 to 2^31 - 1";

@@ -3,8 +3,8 @@
 #include "api/dispatch.h"
 
 // The CPU kernels sum in double whatever the type, so they have that one variant.
-PCOPS_DISPATCHER(xcorrvol, pcops_xcorrvol_args)
-PCOPS_DISPATCHER(xcorrvol_backward, pcops_xcorrvol_args)
+PCOPS_DISPATCHER(run_xcorrvol, pcops_xcorrvol, pcops_xcorrvol_args)
+PCOPS_DISPATCHER(run_xcorrvol_backward, pcops_xcorrvol_backward, pcops_xcorrvol_args)
 
 static pcops_status validate(pcops_context* ctx, const pcops_xcorrvol_args* a) {
   if (a->dtype > PCOPS_BF16) return pcops_fail(ctx, PCOPS_INVALID_TYPE, "images must be floating");

@@ -19,7 +19,7 @@
 
 // Points `pointer` at `count` uninitialised elements that live until the operator returns, or
 // returns PCOPS_OUT_OF_MEMORY from the calling function. Each use costs about 2 µs of host time.
-#define PCOPS_SCRATCH(ctx, pointer, count)                                                \
+#define PCOPS_TRY_ALLOCATE(ctx, pointer, count)                                           \
   do {                                                                                    \
     (pointer) = (__typeof__(pointer))pcops_scratch((ctx), (count), sizeof(*(pointer)));   \
     if (!(pointer)) return pcops_fail((ctx), PCOPS_OUT_OF_MEMORY, "no room for scratch"); \

@@ -3,7 +3,7 @@
 
 #include "api/compat/sizes.h"
 
-PCOPS_DISPATCHER(chamfer_ext_match, chamfer_ext_matches)
+PCOPS_DISPATCHER(run_chamfer_ext_match, pcops_chamfer_ext_match, chamfer_ext_matches)
 
 pcops_status pcops_chamfer_ext_forward(pcops_context* ctx,
                                        const pcops_chamfer_ext_forward_args* args) {
@@ -16,7 +16,7 @@ pcops_status pcops_chamfer_ext_forward(pcops_context* ctx,
   if (first + second == 0) return PCOPS_OK;
   // pcops_chamfer shares the work of both searches. Its means go unread.
   int64_t* found = NULL;
-  PCOPS_SCRATCH(ctx, found, first + second + elements(pairs->batch, 3, 1));
+  PCOPS_TRY_ALLOCATE(ctx, found, first + second + elements(pairs->batch, 3, 1));
   int64_t* unread = found + first + second;
   const pcops_chamfer_args native = {*pairs, unread, {found, found + first}, unread + pairs->batch};
   PCOPS_TRY(pcops_chamfer(ctx, &native));

@@ -3,7 +3,8 @@
 
 #include "api/sampling.h"
 
-PCOPS_DISPATCHER(mmcv_sample_with_dist, pcops_mmcv_sample_with_dist_args)
+PCOPS_DISPATCHER(run_mmcv_sample_with_dist, pcops_mmcv_sample_with_dist,
+                 pcops_mmcv_sample_with_dist_args)
 
 pcops_status pcops_mmcv_sample_with_dist(pcops_context* ctx,
                                          const pcops_mmcv_sample_with_dist_args* args) {

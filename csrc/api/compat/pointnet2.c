@@ -4,10 +4,10 @@
 #include "api/compat/sizes.h"
 #include "pcops/sampling.h"
 
-PCOPS_DISPATCHER(pointnet2_rank, pointnet2_sampling)
-PCOPS_DISPATCHER(pointnet2_unrank, pointnet2_sampling)
-PCOPS_DISPATCHER(pointnet2_pad, pointnet2_balls)
-PCOPS_DISPATCHER(pointnet2_finish, pointnet2_neighbors)
+PCOPS_DISPATCHER(run_pointnet2_rank, pcops_pointnet2_rank, pointnet2_sampling)
+PCOPS_DISPATCHER(run_pointnet2_unrank, pcops_pointnet2_unrank, pointnet2_sampling)
+PCOPS_DISPATCHER(run_pointnet2_pad, pcops_pointnet2_pad, pointnet2_balls)
+PCOPS_DISPATCHER(run_pointnet2_finish, pcops_pointnet2_finish, pointnet2_neighbors)
 
 pcops_status pcops_pointnet2_sample(pcops_context* ctx, const pcops_pointnet2_sample_args* args) {
   const int64_t batch = args->batch, n = args->n, m = args->m;
@@ -21,7 +21,7 @@ pcops_status pcops_pointnet2_sample(pcops_context* ctx, const pcops_pointnet2_sa
   const int64_t cloud_bytes = elements(batch, n, 3) * pcops_dtype_size(args->dtype);
   const int64_t cloud_words = pcops_ceil_div(cloud_bytes, 8), picks = elements(batch, m, 1);
   int64_t* words = NULL;
-  PCOPS_SCRATCH(ctx, words, cloud_words + picks + pcops_ceil_div(n, 2));
+  PCOPS_TRY_ALLOCATE(ctx, words, cloud_words + picks + pcops_ceil_div(n, 2));
   const pointnet2_sampling work = {*args, (int32_t*)(words + cloud_words + picks), words,
                                    words + cloud_words};
   const pcops_furthest_point_sample_args native = {.batch = batch,
@@ -41,7 +41,7 @@ pcops_status pcops_pointnet2_ball_query(pcops_context* ctx,
   int64_t slots = 0;
   PCOPS_TRY(count_slots(ctx, &args->pairs, args->k, &slots));
   pointnet2_balls work = {*args, NULL};
-  PCOPS_SCRATCH(ctx, work.idx, slots);
+  PCOPS_TRY_ALLOCATE(ctx, work.idx, slots);
   const pcops_ball_query_args native = {
       args->pairs, args->k, args->min_radius, args->radius, args->keep_coincident, work.idx};
   PCOPS_TRY(pcops_ball_query(ctx, &native));
@@ -55,10 +55,10 @@ pcops_status pcops_pointnet2_knn(pcops_context* ctx, const pcops_pointnet2_knn_a
                 "idx must be int32 or int64");
   pointnet2_neighbors work = {*args, args->dist, args->idx};
   if (args->transposed) {
-    PCOPS_SCRATCH(ctx, work.idx, 2 * slots);
+    PCOPS_TRY_ALLOCATE(ctx, work.idx, 2 * slots);
     work.dist2 = work.idx + slots;
   } else if (args->idx_dtype != PCOPS_I64) {
-    PCOPS_SCRATCH(ctx, work.idx, slots);
+    PCOPS_TRY_ALLOCATE(ctx, work.idx, slots);
   }
   const pcops_knn_args native = {args->pairs, args->k, work.dist2, work.idx};
   PCOPS_TRY(pcops_knn(ctx, &native));

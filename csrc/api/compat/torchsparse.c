@@ -3,13 +3,14 @@
 
 #include "api/compat/sizes.h"
 
-PCOPS_DISPATCHER(torchsparse_weights, pcops_torchsparse_weights_args)
-PCOPS_DISPATCHER(torchsparse_regrid, pcops_torchsparse_regrid_args)
-PCOPS_DISPATCHER(torchsparse_hash, pcops_torchsparse_hash_args)
-PCOPS_DISPATCHER(torchsparse_find, pcops_torchsparse_find_args)
-PCOPS_DISPATCHER(torchsparse_count, pcops_torchsparse_bins_args)
-PCOPS_DISPATCHER(torchsparse_inverse_counts, pcops_torchsparse_bins_args)
-PCOPS_DISPATCHER(torchsparse_pairs, pcops_torchsparse_pairs_args)
+PCOPS_DISPATCHER(run_torchsparse_weights, pcops_torchsparse_weights, pcops_torchsparse_weights_args)
+PCOPS_DISPATCHER(run_torchsparse_regrid, pcops_torchsparse_regrid, pcops_torchsparse_regrid_args)
+PCOPS_DISPATCHER(run_torchsparse_hash, pcops_torchsparse_hash, pcops_torchsparse_hash_args)
+PCOPS_DISPATCHER(run_torchsparse_find, pcops_torchsparse_find, pcops_torchsparse_find_args)
+PCOPS_DISPATCHER(run_torchsparse_count, pcops_torchsparse_count, pcops_torchsparse_bins_args)
+PCOPS_DISPATCHER(run_torchsparse_inverse_counts, pcops_torchsparse_inverse_counts,
+                 pcops_torchsparse_bins_args)
+PCOPS_DISPATCHER(run_torchsparse_pairs, pcops_torchsparse_pairs, pcops_torchsparse_pairs_args)
 
 pcops_status pcops_torchsparse_weights(pcops_context* ctx,
                                        const pcops_torchsparse_weights_args* args) {

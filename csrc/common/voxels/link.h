@@ -60,7 +60,7 @@ static inline link_job link_job_for(const pcops_context* ctx, const pcops_voxel_
 static inline pcops_status link_job_allocate(pcops_context* ctx, link_job* job, int64_t levels,
                                              int64_t spare_words, int32_t** spare) {
   const int64_t slots = levels * voxel_set_slots(&job->set), words = levels * job->count * 4;
-  PCOPS_SCRATCH(ctx, job->set.slots, slots + words + spare_words);
+  PCOPS_TRY_ALLOCATE(ctx, job->set.slots, slots + words + spare_words);
   job->set.voxels = (int32_t*)job->set.slots + slots;
   if (spare) *spare = (int32_t*)job->set.slots + slots + words;
   return PCOPS_OK;

@@ -44,7 +44,7 @@ static inline pcops_status table_job_allocate(pcops_context* ctx, table_job* job
   const int64_t first = voxel_set_slots(&job->coords);
   const int64_t both = first + voxel_set_slots(&job->queries);
   const int64_t all = both + 2 * (int64_t)job->filter.groups * GROUP_WORDS;
-  PCOPS_SCRATCH(ctx, job->coords.slots, all);
+  PCOPS_TRY_ALLOCATE(ctx, job->coords.slots, all);
   job->queries.slots = job->coords.slots + first;
   job->filter.words = (uint64_t*)(job->coords.slots + both);
   *bytes = (size_t)all * sizeof(uint32_t);

@@ -41,7 +41,7 @@ static void sample_matrices(void* state, int64_t begin, int64_t end, int worker)
 pcops_status PCOPS_VARIANT(pcops_mmcv_sample_with_dist)(pcops_context* ctx,
                                                         const pcops_mmcv_sample_with_dist_args* a) {
   job work = {.args = a};
-  PCOPS_SCRATCH(ctx, work.nearest, pcops_min(ctx->threads, a->batch) * a->n);
+  PCOPS_TRY_ALLOCATE(ctx, work.nearest, pcops_min(ctx->threads, a->batch) * a->n);
   pcops_parallel(ctx, a->batch, 1, sample_matrices, &work);
   return PCOPS_OK;
 }

@@ -38,7 +38,7 @@ static void find_queries(void* state, int64_t begin, int64_t end, int worker) {
 pcops_status PCOPS_VARIANT(pcops_torchsparse_find)(pcops_context* ctx,
                                                    const pcops_torchsparse_find_args* a) {
   search work = {*a, {NULL, key_table_bits(a->n)}};
-  PCOPS_SCRATCH(ctx, work.table.slots, (int64_t)1 << work.table.bits);
+  PCOPS_TRY_ALLOCATE(ctx, work.table.slots, (int64_t)1 << work.table.bits);
   memset(work.table.slots, 0xff, sizeof(int32_t) << work.table.bits);
   // Backwards, so that a repeated key ends up with its first position.
   for (int64_t i = a->n - 1; i >= 0; i--) {

@@ -91,9 +91,9 @@ pcops_status PCOPS_VARIANT(pcops_gather_backward)(pcops_context* ctx, const pcop
   // A task owns its rows, so few rows keep more threads busy one at a time.
   const int64_t blocks = a->batch * pcops_ceil_div(a->channels, LANES);
   if (tables_pay(a) && 4 * blocks >= ctx->threads) {
-    PCOPS_SCRATCH(ctx, p.tables, ctx->threads * (a->points + 1));
+    PCOPS_TRY_ALLOCATE(ctx, p.tables, ctx->threads * (a->points + 1));
     return run(ctx, &p, LANES, 1, scatter_by_lanes);
   }
-  if (sizeof(scalar) < sizeof(real)) PCOPS_SCRATCH(ctx, p.sums, ctx->threads * a->points);
+  if (sizeof(scalar) < sizeof(real)) PCOPS_TRY_ALLOCATE(ctx, p.sums, ctx->threads * a->points);
   return run(ctx, &p, 1, 1, scatter_by_rows);
 }

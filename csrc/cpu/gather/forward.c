@@ -102,7 +102,7 @@ pcops_status PCOPS_VARIANT(pcops_gather)(pcops_context* ctx, const pcops_gather_
     p.rows_ahead = next_row_pays(a);
     return run(ctx, &p, 1, a->columns, gather_by_rows);
   }
-  PCOPS_SCRATCH(ctx, p.tables, ctx->threads * (a->points + 1));
+  PCOPS_TRY_ALLOCATE(ctx, p.tables, ctx->threads * (a->points + 1));
   // Each span of columns builds its own table.
   return run(ctx, &p, LANES, a->columns * a->neighbors / a->points, gather_by_lanes);
 }

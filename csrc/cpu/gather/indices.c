@@ -41,7 +41,7 @@ pcops_status pcops_checked_indices(pcops_context* ctx, const pcops_gather_args* 
                                    const int32_t** checked) {
   const int64_t count = a->batch * a->columns * a->neighbors;
   check_job job = {a->idx, a->points, ctx->fault, NULL};
-  PCOPS_SCRATCH(ctx, job.checked, count + PCOPS_LOOKAHEAD);
+  PCOPS_TRY_ALLOCATE(ctx, job.checked, count + PCOPS_LOOKAHEAD);
   memset(job.checked + count, 0, PCOPS_LOOKAHEAD * sizeof(int32_t));
   pcops_parallel(ctx, count, CHUNK_ENTRIES, check_chunk, &job);
   *checked = job.checked;
@@ -77,7 +77,7 @@ pcops_status pcops_fetch_order(pcops_context* ctx, const pcops_gather_args* a,
                                const int32_t* checked, const int32_t** order) {
   order_job job = {a->columns * a->neighbors, 0, checked, NULL};
   while (a->points >> job.shift >= BUCKETS) job.shift++;
-  PCOPS_SCRATCH(ctx, job.order, a->batch * job.entries);
+  PCOPS_TRY_ALLOCATE(ctx, job.order, a->batch * job.entries);
   pcops_parallel(ctx, a->batch, CHUNK_ENTRIES / (job.entries + BUCKETS), order_clouds, &job);
   *order = job.order;
   return PCOPS_OK;

@@ -89,9 +89,9 @@ pcops_status PCOPS_VARIANT(pcops_knn_features)(pcops_context* ctx, const pcops_k
               .group_count = pcops_ceil_div(pairs->query.size, GROUP),
               .k = pcops_clamp(pairs->points.size, 1, args->k)};
   const int64_t tiles = pairs->batch * work.tile_count, groups = pairs->batch * work.group_count;
-  PCOPS_SCRATCH(ctx, work.tiles, tiles * pairs->dim * TILE);
-  PCOPS_SCRATCH(ctx, work.storage,
-                pcops_min(ctx->threads, groups) * GROUP * candidates_size(work.k));
+  PCOPS_TRY_ALLOCATE(ctx, work.tiles, tiles * pairs->dim * TILE);
+  PCOPS_TRY_ALLOCATE(ctx, work.storage,
+                     pcops_min(ctx->threads, groups) * GROUP * candidates_size(work.k));
   pcops_parallel(ctx, tiles, 1024 / pairs->dim, transpose_tiles, &work);
   pcops_parallel(ctx, groups, 8192 / (work.tile_count * pairs->dim + 64), search_groups, &work);
   return PCOPS_OK;

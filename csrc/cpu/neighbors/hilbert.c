@@ -241,7 +241,7 @@ static void order_range(void* state, int64_t begin, int64_t end, int worker) {
 static pcops_status order_one_by_one(pcops_context* ctx, job* work, int64_t batch, int64_t parts) {
   const int64_t size = work->clouds.size;
   item* items;
-  PCOPS_SCRATCH(ctx, items, 3 * size);
+  PCOPS_TRY_ALLOCATE(ctx, items, 3 * size);
   pcops_parallel(ctx, batch, 1, order_range, work);
   for (int64_t b = 0; b < batch; b++) {
     const shared_sort s = {.from = {CLOUD_POINTS(real, &work->clouds, b, work->dim), work->dim},
@@ -258,7 +258,7 @@ pcops_status PCOPS_VARIANT(pcops_order_clouds)(pcops_context* ctx, const pcops_c
                                                int64_t batch, int64_t dim, bool along_curve,
                                                cloud_order* result) {
   job work = {.clouds = *clouds, .dim = dim, .fault = ctx->fault};
-  PCOPS_SCRATCH(ctx, result->usable, batch * (clouds->size + 1));
+  PCOPS_TRY_ALLOCATE(ctx, result->usable, batch * (clouds->size + 1));
   result->order = result->usable + batch;
   work.result = *result;
   const int64_t parts = pcops_min(pcops_min(ctx->threads, clouds->size / PART_POINTS), MAX_PARTS);
@@ -266,7 +266,7 @@ pcops_status PCOPS_VARIANT(pcops_order_clouds)(pcops_context* ctx, const pcops_c
   const bool shared = (batch == 1 && parts >= 2) || (batch == 2 && parts >= 8);
   if (along_curve && shared) return order_one_by_one(ctx, &work, batch, parts);
   if (along_curve)
-    PCOPS_SCRATCH(ctx, work.items, pcops_min(ctx->threads, batch) * 2 * clouds->size);
+    PCOPS_TRY_ALLOCATE(ctx, work.items, pcops_min(ctx->threads, batch) * 2 * clouds->size);
   pcops_parallel(ctx, batch, 1024 / pcops_max(clouds->size, 1), order_range, &work);
   return PCOPS_OK;
 }

@@ -100,8 +100,8 @@ pcops_status PCOPS_VARIANT(pcops_index_clouds)(pcops_context* ctx, const pcops_c
     index->node_count += width;
     index->level_start[++index->levels] = index->node_count;
   } while (width > 1);
-  PCOPS_SCRATCH(ctx, work.leaves, batch * index->leaf_count);
-  PCOPS_SCRATCH(ctx, work.nodes, batch * index->node_count);
+  PCOPS_TRY_ALLOCATE(ctx, work.leaves, batch * index->leaf_count);
+  PCOPS_TRY_ALLOCATE(ctx, work.nodes, batch * index->node_count);
   pcops_parallel(ctx, batch * index->level_start[1], 16, fill_lowest_nodes, &work);
   for (int64_t b = 0; b < batch; b++) fill_upper_nodes(index, work.nodes + b * index->node_count);
   index->leaves = work.leaves;

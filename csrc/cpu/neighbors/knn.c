@@ -253,7 +253,7 @@ static pcops_status search_all(pcops_context* ctx, job work, int64_t k, cloud_or
   }
   work.fault = ctx->fault;
   work.k = pcops_clamp(pairs->points.size, 1, k);
-  PCOPS_SCRATCH(ctx, work.storage, pcops_min(ctx->threads, rows) * candidates_size(work.k));
+  PCOPS_TRY_ALLOCATE(ctx, work.storage, pcops_min(ctx->threads, rows) * candidates_size(work.k));
   pcops_parallel(ctx, rows, many_queries(pairs) ? 8192 / (work.k + 16) : 4, search_range, &work);
   return PCOPS_OK;
 }

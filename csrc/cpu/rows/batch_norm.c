@@ -19,7 +19,7 @@ typedef struct {
 static pcops_status start_job(pcops_context* ctx, job* work, bool sums) {
   const int64_t padded = pcops_round_up(work->channels, LANES);
   const int64_t count = padded * (5 + (sums ? 2 * pcops_ceil_div(work->rows, CHUNK_ROWS) : 0));
-  PCOPS_SCRATCH(ctx, work->mean, count);
+  PCOPS_TRY_ALLOCATE(ctx, work->mean, count);
   memset(work->mean, 0, (size_t)count * sizeof(real));
   work->padded = padded;
   work->scale = work->mean + padded;

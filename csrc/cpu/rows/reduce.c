@@ -115,9 +115,9 @@ static void reduce_chunk(void* state, int64_t begin, int64_t end, int worker) {
 static pcops_status sort_entries(pcops_context* ctx, job* work, int64_t entries) {
   const pcops_reduce_rows_args* a = work->a;
   int32_t *starts, *order, *rows;
-  PCOPS_SCRATCH(ctx, starts, a->rows_out + 2);
-  PCOPS_SCRATCH(ctx, order, entries);
-  PCOPS_SCRATCH(ctx, rows, entries);
+  PCOPS_TRY_ALLOCATE(ctx, starts, a->rows_out + 2);
+  PCOPS_TRY_ALLOCATE(ctx, order, entries);
+  PCOPS_TRY_ALLOCATE(ctx, rows, entries);
   memset(starts, 0, (size_t)(a->rows_out + 2) * sizeof *starts);
   for (int64_t e = 0; e < entries; e++) {
     rows[e] = (int32_t)target_row(a, e, ctx->fault);
@@ -137,7 +137,7 @@ pcops_status PCOPS_VARIANT(pcops_reduce_rows)(pcops_context* ctx, const pcops_re
   const int64_t entries = a->depth * (a->scatter ? a->rows_in : a->rows_out);
   if (a->scatter) PCOPS_TRY(sort_entries(ctx, &work, entries));
   if (a->rows_out == 0) return PCOPS_OK;
-  PCOPS_SCRATCH(ctx, work.totals, ctx->threads * work.padded);
+  PCOPS_TRY_ALLOCATE(ctx, work.totals, ctx->threads * work.padded);
   const int64_t elements = a->rows_out * a->channels;
   pcops_prefer_huge_pages(a->out, elements * (int64_t)sizeof(scalar));
   if (a->mode == PCOPS_ROWS_MAX)

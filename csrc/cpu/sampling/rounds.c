@@ -288,8 +288,8 @@ pcops_status PCOPS_VARIANT(pcops_sample_in_rounds)(pcops_context* ctx, const sam
   const int64_t per_group = (int64_t)shares * NODE_CHILDREN;
   for (; level_start[1] - level_start[0] > GROUPS * per_group; level_start++) work.level++;
   work.groups = (int)pcops_ceil_div(level_start[1] - level_start[0], per_group);
-  PCOPS_SCRATCH(ctx, work.trees.summaries, a->batch * shares * trees.index.node_count);
-  PCOPS_SCRATCH(ctx, work.shares, a->batch * shares);
+  PCOPS_TRY_ALLOCATE(ctx, work.trees.summaries, a->batch * shares * trees.index.node_count);
+  PCOPS_TRY_ALLOCATE(ctx, work.shares, a->batch * shares);
   for (int64_t b = 0; b < a->batch; b++) {
     const sampled_cloud cloud = open_cloud(a, b, ctx->fault, is_start + b * a->n);
     for (int s = 0; s < shares; s++) work.shares[b * shares + s] = (share){.cloud = cloud};

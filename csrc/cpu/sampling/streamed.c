@@ -95,8 +95,8 @@ pcops_status PCOPS_VARIANT(pcops_furthest_point_sample)(pcops_context* ctx,
   if (a->dims <= 3 && tree) return PCOPS_VARIANT(pcops_sample_in_tree)(ctx, a);
   job work = {.args = a, .fault = ctx->fault, .room = pcops_round_up(a->n, TILE)};
   const int64_t workers = pcops_min(ctx->threads, a->batch);
-  PCOPS_SCRATCH(ctx, work.values, workers * work.room * (a->dims + 1));
-  PCOPS_SCRATCH(ctx, work.is_start, workers * a->n);
+  PCOPS_TRY_ALLOCATE(ctx, work.values, workers * work.room * (a->dims + 1));
+  PCOPS_TRY_ALLOCATE(ctx, work.is_start, workers * a->n);
   pcops_parallel(ctx, a->batch, (1 << 16) / ((a->n + 1) * a->samples), sample_clouds, &work);
   return PCOPS_OK;
 }

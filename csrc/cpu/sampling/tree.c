@@ -43,14 +43,14 @@ pcops_status PCOPS_VARIANT(pcops_sample_in_tree)(pcops_context* ctx, const sampl
   PCOPS_TRY(PCOPS_VARIANT(pcops_order_clouds)(ctx, &clouds, a->batch, a->dims, true, &order));
   PCOPS_TRY(PCOPS_VARIANT(pcops_index_clouds)(ctx, &clouds, a->batch, a->dims, order, index));
   const int64_t workers = pcops_min(ctx->threads, a->batch);
-  PCOPS_SCRATCH(ctx, work.trees.nearest, workers * index->leaf_count * LEAF_POINTS);
-  PCOPS_SCRATCH(ctx, work.is_start, workers * a->n);
+  PCOPS_TRY_ALLOCATE(ctx, work.trees.nearest, workers * index->leaf_count * LEAF_POINTS);
+  PCOPS_TRY_ALLOCATE(ctx, work.is_start, workers * a->n);
   const int64_t shares =
       pcops_min(pcops_min(ctx->threads / a->batch, a->n / POINTS_PER_SHARE), MAX_SHARES);
   if (shares > 1) {
     return PCOPS_VARIANT(pcops_sample_in_rounds)(ctx, a, work.trees, work.is_start, (int)shares);
   }
-  PCOPS_SCRATCH(ctx, work.trees.summaries, workers * index->node_count);
+  PCOPS_TRY_ALLOCATE(ctx, work.trees.summaries, workers * index->node_count);
   pcops_parallel(ctx, a->batch, 1, sample_clouds, &work);
   return PCOPS_OK;
 }

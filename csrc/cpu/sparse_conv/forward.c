@@ -181,14 +181,14 @@ pcops_status PCOPS_VARIANT(pcops_sparse_conv)(pcops_context* ctx, const pcops_sp
   const int64_t workers = pcops_min(ctx->threads, pcops_ceil_div(a->map.rows_out, j.block_rows));
   const int64_t offsets = a->map.offsets, matrix = a->channels_in * j.width;
   const int64_t sums = workers * (j.block_rows + 1) * j.width;
-  PCOPS_SCRATCH(ctx, j.weights,
-                offsets * matrix + j.width + sums + workers * WIDENS * RUN * a->channels_in);
+  PCOPS_TRY_ALLOCATE(ctx, j.weights,
+                     offsets * matrix + j.width + sums + workers * WIDENS * RUN * a->channels_in);
   j.bias = j.weights + offsets * matrix;
   j.sums = j.bias + j.width;
   j.widened = j.sums + sums;
-  PCOPS_SCRATCH(ctx, j.pairs, workers * offsets * j.block_rows);
-  PCOPS_SCRATCH(ctx, j.ends, workers * offsets);
-  PCOPS_SCRATCH(ctx, j.wishes, workers * RUN * wishes_per_row(a->channels_in));
+  PCOPS_TRY_ALLOCATE(ctx, j.pairs, workers * offsets * j.block_rows);
+  PCOPS_TRY_ALLOCATE(ctx, j.ends, workers * offsets);
+  PCOPS_TRY_ALLOCATE(ctx, j.wishes, workers * RUN * wishes_per_row(a->channels_in));
   for (int64_t c = 0; c < a->channels_out; c++) {
     j.bias[c] = a->bias ? parameter(a->bias, a->bias_dtype, c) : 0;
   }

@@ -151,13 +151,13 @@ pcops_status PCOPS_VARIANT(pcops_sparse_weight_grad)(pcops_context* ctx,
            .height = pcops_round_up(a->channels_in, TILE_ROWS),
            .width = pcops_round_up(a->channels_out, LANES)};
   j.pitch = (pcops_ceil_div(j.height, line) | 1) * line;
-  PCOPS_SCRATCH(ctx, j.firsts, offsets + 1);
-  PCOPS_SCRATCH(ctx, j.segments, offsets + SEGMENTS);
+  PCOPS_TRY_ALLOCATE(ctx, j.firsts, offsets + 1);
+  PCOPS_TRY_ALLOCATE(ctx, j.segments, offsets + SEGMENTS);
   pcops_parallel(ctx, offsets, (1 << 17) / (a->map.rows_out + 1), count_pairs, &j);
   const int64_t segments = cut_segments(&j);
-  PCOPS_SCRATCH(ctx, j.sums, segments * j.height * j.width);
-  PCOPS_SCRATCH(ctx, j.copies, (int64_t)ctx->threads * RUN * (j.pitch + j.width));
-  PCOPS_SCRATCH(ctx, j.wishes, ctx->threads * wishes_per_run(a));
+  PCOPS_TRY_ALLOCATE(ctx, j.sums, segments * j.height * j.width);
+  PCOPS_TRY_ALLOCATE(ctx, j.copies, (int64_t)ctx->threads * RUN * (j.pitch + j.width));
+  PCOPS_TRY_ALLOCATE(ctx, j.wishes, ctx->threads * wishes_per_run(a));
   pcops_parallel(ctx, segments, 1, sum_segments, &j);
   pcops_parallel(ctx, offsets * a->channels_in, (1 << 15) / j.width, add_segments, &j);
   return PCOPS_OK;

@@ -334,7 +334,7 @@ static pcops_status run(pcops_context* ctx, const pcops_photometric_args* a, boo
   j.area = (pcops_min(BAND, a->height) + 2 * j.reach) * j.pitch;
   const int64_t tasks = a->batch * pcops_ceil_div(a->height, BAND);
   const int64_t size = pcops_min(ctx->threads, tasks) * ARRAYS * j.area;
-  PCOPS_SCRATCH(ctx, j.workspace, size + LANES);
+  PCOPS_TRY_ALLOCATE(ctx, j.workspace, size + LANES);
   fill_row(j.workspace, 0, size + LANES);
   // Aligns the column at which most loops start.
   j.workspace += is_census(a->kind) ? LANES - 1 - (j.reach + LANES - 1) % LANES : 0;

@@ -156,7 +156,7 @@ pcops_status PCOPS_VARIANT(pcops_proj_nn)(pcops_context* ctx, const pcops_proj_n
   const int64_t area = a->height * a->width, group = pcops_clamp(GROUP_PIXELS / area, 1, a->batch);
   job j = {.a = a};
   for (int axis = 0; axis < 3; axis++) {
-    PCOPS_SCRATCH(ctx, j.axes[axis], LANES + group * area + LANES);
+    PCOPS_TRY_ALLOCATE(ctx, j.axes[axis], LANES + group * area + LANES);
     j.axes[axis] += LANES;
     vstore(j.axes[axis] - LANES, vsplat(0));
     vstore(j.axes[axis] + group * area, vsplat(0));

@@ -207,16 +207,16 @@ static inline job plan(const pcops_xcorrvol_args* a) {
 }
 
 static inline pcops_status allocate(pcops_context* ctx, job* j, int64_t planes, bool backward) {
-  PCOPS_SCRATCH(ctx, j->workspace, ctx->threads * j->worker_size);
+  PCOPS_TRY_ALLOCATE(ctx, j->workspace, ctx->threads * j->worker_size);
   memset(j->workspace, 0, ctx->threads * j->worker_size * sizeof(real));
   for (int s = 0; s < 2; s++) {
     side* image = &j->sides[s];
-    PCOPS_SCRATCH(ctx, image->faint, planes * j->rows);
+    PCOPS_TRY_ALLOCATE(ctx, image->faint, planes * j->rows);
     const int64_t size = planes * j->rows * image->pitch;
     real** arrays[] = {&image->pixels, &image->mean,   &image->norm,
                        &image->slope,  &image->offset, &image->grad};
     for (int i = 0; i < (backward && j->a->grads[s] ? 6 : 3); i++)
-      PCOPS_SCRATCH(ctx, *arrays[i], size);
+      PCOPS_TRY_ALLOCATE(ctx, *arrays[i], size);
   }
   return PCOPS_OK;
 }

@@ -29,7 +29,7 @@ pcops_status invert_index(pcops_context* ctx, const GroupedIndex& index, bool wi
   const int64_t count = index.groups * index.entries, rows = index.groups * index.rows;
   const int64_t room = pcops_round_up(count, 64);
   if (!inverse->targets)
-    PCOPS_SCRATCH(ctx, inverse->targets, 4 * room + (with_starts ? rows + 1 : 0));
+    PCOPS_TRY_ALLOCATE(ctx, inverse->targets, 4 * room + (with_starts ? rows + 1 : 0));
   uint32_t* unsorted_targets = inverse->targets + room;
   int32_t* unsorted_order = reinterpret_cast<int32_t*>(unsorted_targets + room);
   inverse->count = static_cast<int>(count);

@@ -19,7 +19,7 @@ pcops_status sort_pairs(pcops_context* ctx, const uint32_t* keys, const int32_t*
                                            stream_of(ctx));
   };
   PCOPS_TRY(check(ctx, sort()));  // with no scratch, CUB only sizes it
-  PCOPS_SCRATCH(ctx, scratch, static_cast<int64_t>(bytes));
+  PCOPS_TRY_ALLOCATE(ctx, scratch, static_cast<int64_t>(bytes));
   return check(ctx, sort());
 }
 

@@ -41,7 +41,7 @@ extern "C" pcops_status pcops_mmcv_sample_with_dist_cuda(
     pcops_context* ctx, const pcops_mmcv_sample_with_dist_args* a) {
   return with_real(ctx, a->dtype, [&](auto zero) {
     decltype(zero)* distances;
-    PCOPS_SCRATCH(ctx, distances, a->batch * a->n);
+    PCOPS_TRY_ALLOCATE(ctx, distances, a->batch * a->n);
     return launch(ctx, sample_matrix<decltype(zero)>, block_per_cloud(a->batch, a->n), *a,
                   distances);
   });

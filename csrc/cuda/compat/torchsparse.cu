@@ -73,7 +73,7 @@ extern "C" pcops_status pcops_torchsparse_hash_cuda(pcops_context* ctx,
 extern "C" pcops_status pcops_torchsparse_find_cuda(pcops_context* ctx,
                                                     const pcops_torchsparse_find_args* a) {
   key_table table = {nullptr, key_table_bits(a->n)};
-  PCOPS_SCRATCH(ctx, table.slots, int64_t{1} << table.bits);
+  PCOPS_TRY_ALLOCATE(ctx, table.slots, int64_t{1} << table.bits);
   PCOPS_TRY(fill_bytes(ctx, table.slots, 0xff, sizeof(int32_t) << table.bits));
   PCOPS_TRY(launch(ctx, insert_keys, over(a->n), *a, table));
   return launch(ctx, find_queries, over(a->m), *a, table);

@@ -92,7 +92,7 @@ pcops_status by_atomics(pcops_context* ctx, const pcops_gather_args& a) {
     using T = decltype(element);
     const int64_t count = a.batch * pcops_ceil_div(a.channels, kWidth) * a.points;
     Pack<Real<T>, kWidth>* sums = nullptr;
-    PCOPS_SCRATCH(ctx, sums, count);
+    PCOPS_TRY_ALLOCATE(ctx, sums, count);
     PCOPS_TRY(fill_bytes(ctx, sums, 0, count * sizeof *sums));
     const auto shape = [&](int64_t per_slab) {
       return Shape{slab_grid(blocks_for(per_slab, kThreads), a.batch, a.channels, kWidth),

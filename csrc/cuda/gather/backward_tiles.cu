@@ -260,7 +260,7 @@ pcops_status sort_and_sum(pcops_context* ctx, const pcops_gather_args& a) {
   tiles.columns = tile_columns(a);
   tiles.count = static_cast<int>(pcops_ceil_div(a.columns, tiles.columns));
   const int64_t sorts = a.batch * tiles.count;
-  PCOPS_SCRATCH(ctx, tiles.entries, sorts * kTile * (weighted ? 1 + sizeof(R) / 4 : 1));
+  PCOPS_TRY_ALLOCATE(ctx, tiles.entries, sorts * kTile * (weighted ? 1 + sizeof(R) / 4 : 1));
   tiles.weights = reinterpret_cast<R*>(tiles.entries + sorts * kTile);
   PCOPS_TRY(launch(ctx, sort_tiles<R>, {blocks_for(sorts, 1), kSortThreads}, a, tiles, ctx->fault));
 

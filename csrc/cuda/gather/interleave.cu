@@ -27,7 +27,7 @@ pcops_status interleave(pcops_context* ctx, pcops_dtype dtype, const void* rows,
   return with_floating_bits(ctx, dtype, [&](auto element) {
     using T = decltype(element);
     Pack<T>* halves = nullptr;
-    PCOPS_SCRATCH(ctx, halves, 2 * batch * pcops_ceil_div(channels, kSlab<T>) * length);
+    PCOPS_TRY_ALLOCATE(ctx, halves, 2 * batch * pcops_ceil_div(channels, kSlab<T>) * length);
     *slabs = halves;
     const dim3 grid = slab_grid(blocks_for(2 * length, kThreads), batch, channels, kSlab<T>);
     return launch(ctx, interleave_rows<T>, {grid, kThreads}, static_cast<const T*>(rows), batch,

@@ -255,7 +255,7 @@ pcops_status multiply(pcops_context* ctx, const pcops_gather_args& a) {
                                                   : multiply_columns<T, Source::kInterleaved>;
   const auto slices = static_cast<int>(l.plan.slices);
   Real<T>* partial = out;
-  if (slices > 1) PCOPS_SCRATCH(ctx, partial, slices * count);
+  if (slices > 1) PCOPS_TRY_ALLOCATE(ctx, partial, slices * count);
   PCOPS_TRY(launch(ctx, kernel, l.shape, l.args, l.plan, ctx->fault, partial));
   if (slices == 1) return PCOPS_OK;
   return launch(ctx, add_slices<Real<T>>, {blocks_for(count, 256), 256}, partial, slices, count,

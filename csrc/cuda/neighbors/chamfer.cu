@@ -94,7 +94,7 @@ pcops_status average(pcops_context* ctx, const pcops_chamfer_mean_args& args) {
   const unsigned parts = blocks_for(pcops_max(pairs.query.size, pairs.points.size), kPart);
   if (parts == 1) return launch(ctx, tally_parts<T>, {batch, kThreads}, args, parts, nullptr);
   Tally* tallies = nullptr;
-  PCOPS_SCRATCH(ctx, tallies, batch * parts);
+  PCOPS_TRY_ALLOCATE(ctx, tallies, batch * parts);
   PCOPS_TRY(launch(ctx, tally_parts<T>, {batch * parts, kThreads}, args, parts, tallies));
   return launch(ctx, join_parts<T>, {batch, 32}, args.chamfer, parts, tallies);
 }

@@ -182,7 +182,7 @@ pcops_status search(pcops_context* ctx, const pcops_knn_args& args, int k) {
   Parts<T> parts{};
   parts.size = pcops_round_up(pcops_max(pcops_ceil_div(n, wanted), 8 * int64_t{k}), kTile);
   parts.count = blocks_for(n, parts.size);
-  if (parts.count > 1) PCOPS_SCRATCH(ctx, parts.found, rows * parts.count * k);
+  if (parts.count > 1) PCOPS_TRY_ALLOCATE(ctx, parts.found, rows * parts.count * k);
 
   Shape shape = {blocks_for(groups * parts.count, 1), kThreads};
   PoolStorage storage;

@@ -207,7 +207,8 @@ pcops_status build_indexes(pcops_context* ctx, const pcops_cloud_pairs& pairs,
 
   const int64_t words = runs > 1 ? groups * kGroup : 0;
   char* memory = nullptr;
-  PCOPS_SCRATCH(ctx, memory, corners * sizeof(Site<T>) + 2 * words * sizeof(uint64_t) + 4 * groups);
+  PCOPS_TRY_ALLOCATE(ctx, memory,
+                     corners * sizeof(Site<T>) + 2 * words * sizeof(uint64_t) + 4 * groups);
   for (int side = 0; side < sides; side++) {
     SpatialIndex<T>& index = build.index[side];
     index.sites = reinterpret_cast<Site<T>*>(memory);

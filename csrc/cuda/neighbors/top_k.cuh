@@ -216,7 +216,7 @@ pcops_status plan_storage(pcops_context* ctx, int64_t k, int pools, Shape* shape
     storage->capacity = pcops_min(int64_t{2} << (64 - __builtin_clzll(k - 1)), UINT32_MAX);
     shape->grid.x = pcops_min(shape->grid.x, 8 * int64_t{device_info(ctx).multiprocessors});
     char* global = nullptr;
-    PCOPS_SCRATCH(ctx, global, storage->capacity * bytes_each * shape->grid.x);
+    PCOPS_TRY_ALLOCATE(ctx, global, storage->capacity * bytes_each * shape->grid.x);
     storage->global = global;
   }
   return PCOPS_OK;

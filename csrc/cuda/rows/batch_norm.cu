@@ -272,7 +272,7 @@ pcops_status with_walker(pcops_context* ctx, pcops_dtype dtype, int64_t rows, in
 template <typename T, int N>
 pcops_status run(pcops_context* ctx, const Statistics& a, Walker<T, N> walker, const Shape& shape) {
   Real<T>* partial;
-  PCOPS_SCRATCH(ctx, partial, shape.grid.x * 2 * a.channels);
+  PCOPS_TRY_ALLOCATE(ctx, partial, shape.grid.x * 2 * a.channels);
   PCOPS_TRY(launch(ctx, sum_moments<T, N>, shape, a, walker, partial));
   return launch(ctx, finish_moments<Real<T>>, finish_shape(a.channels), a, partial, shape.grid.x);
 }
@@ -285,7 +285,7 @@ pcops_status run(pcops_context* ctx, const Forward& a, Walker<T, N> walker, cons
 template <typename T, int N>
 pcops_status run(pcops_context* ctx, const Backward& a, Walker<T, N> walker, const Shape& shape) {
   Real<T>* terms;
-  PCOPS_SCRATCH(ctx, terms, (shape.grid.x + 1) * 2 * a.forward.channels);
+  PCOPS_TRY_ALLOCATE(ctx, terms, (shape.grid.x + 1) * 2 * a.forward.channels);
   Real<T>* partial = terms + 2 * a.forward.channels;
   PCOPS_TRY(launch(ctx, a.grad_residual ? sum_gradients<T, N, true> : sum_gradients<T, N, false>,
                    shape, a, walker, partial));

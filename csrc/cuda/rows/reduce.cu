@@ -271,7 +271,8 @@ pcops_status launch_reduce(pcops_context* ctx, const Args& a, const Sorted& sort
   const Shape shape = shape_for(a.rows_out, packs, kThreads);
   if (!a.scatter) return launch(ctx, gather<Total>, shape, a, ctx->fault);
   Total* ahead = nullptr;
-  if (sorted.first_run[kLevels] > 0) PCOPS_SCRATCH(ctx, ahead, sorted.first_run[kLevels] * packs);
+  if (sorted.first_run[kLevels] > 0)
+    PCOPS_TRY_ALLOCATE(ctx, ahead, sorted.first_run[kLevels] * packs);
   for (int level = 0; level < kLevels; level++) {
     const int64_t first = sorted.first_run[level], runs = sorted.first_run[level + 1] - first;
     if (runs == 0) break;

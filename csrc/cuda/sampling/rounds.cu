@@ -225,8 +225,9 @@ pcops_status launch_rounds(pcops_context* ctx, const Job& job, Plan plan) {
   const int64_t blocks = job.args.batch * plan.blocks;
   const size_t share_bytes = plan.slots * kSlotBytes<T>;
   const bool fits = sizeof(Space<T>) + share_bytes <= size_t(device_info(ctx).shared_bytes);
-  if (!fits) PCOPS_SCRATCH(ctx, plan.shares, blocks * share_bytes);
-  if (plan.blocks > 1) PCOPS_SCRATCH(ctx, plan.mail, blocks * 2 * kPackets<T> * (plan.quota + 1));
+  if (!fits) PCOPS_TRY_ALLOCATE(ctx, plan.shares, blocks * share_bytes);
+  if (plan.blocks > 1)
+    PCOPS_TRY_ALLOCATE(ctx, plan.mail, blocks * 2 * kPackets<T> * (plan.quota + 1));
   const Shape shape = {static_cast<unsigned>(blocks), kThreads,
                        sizeof(Space<T>) + (fits ? share_bytes : 0), plan.blocks > 1};
   return launch(ctx, sample_rounds<T, kRows>, shape, job, plan);

@@ -100,8 +100,8 @@ template <typename T>
 pcops_status sample(pcops_context* ctx, const sampling_args& a) {
   Job job = {a, sampling_clouds(&a), ctx->fault, nullptr, nullptr};
   if (sampling_start_count(&a) > 1) {
-    PCOPS_SCRATCH(ctx, job.first_use, a.batch * a.n);
-    PCOPS_SCRATCH(ctx, job.opened, a.batch);
+    PCOPS_TRY_ALLOCATE(ctx, job.first_use, a.batch * a.n);
+    PCOPS_TRY_ALLOCATE(ctx, job.opened, a.batch);
     PCOPS_TRY(fill_bytes(ctx, job.first_use, 0xff, a.batch * a.n * sizeof *job.first_use));
     PCOPS_TRY(launch(ctx, open_with_sets<T>, block_per_cloud(a.batch, kThreads), job));
   }
@@ -112,7 +112,7 @@ pcops_status sample(pcops_context* ctx, const sampling_args& a) {
     if (a.samples > few_samples(a.n, blocks_per_cloud(ctx, a))) return sample_in_rounds(ctx, job);
   }
   T* distances;
-  PCOPS_SCRATCH(ctx, distances, a.batch * a.n);
+  PCOPS_TRY_ALLOCATE(ctx, distances, a.batch * a.n);
   // Two clouds share a multiprocessor only while all that run at once still fit in the cache.
   const bool paired = a.batch > device_info(ctx).multiprocessors && a.n <= 8192;
   const int threads = paired ? kThreads / 2 : kThreads;

@@ -61,7 +61,7 @@ pcops_status pack(pcops_context* ctx, const pcops_sparse_conv_args& a, Convoluti
   const int64_t pieces = per_offset * c.offsets,
                 bias_pieces = c.layout.columns / kPieceElements<Real<T>>;
   Pack<T>* packed;
-  PCOPS_SCRATCH(ctx, packed, pieces + bias_pieces + 1);
+  PCOPS_TRY_ALLOCATE(ctx, packed, pieces + bias_pieces + 1);
   auto* bias = reinterpret_cast<Real<T>*>(packed + pieces);
   c.weights = reinterpret_cast<const uint4*>(packed);
   c.bias = a.bias ? bias : nullptr;

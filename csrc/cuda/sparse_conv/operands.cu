@@ -29,7 +29,7 @@ pcops_status in_pieces(pcops_context* ctx, const void* data, int64_t rows, int64
   if (result->pitch == row_bytes && aligned(data, kPieceBytes)) return PCOPS_OK;
   const int64_t pieces = rows * row_pieces;
   Pack<uint16_t>* copy;
-  PCOPS_SCRATCH(ctx, copy, pieces);
+  PCOPS_TRY_ALLOCATE(ctx, copy, pieces);
   result->data = reinterpret_cast<const char*>(copy);
   return launch(ctx, pad_rows, {blocks_for(pieces, kThreads), kThreads},
                 static_cast<const uint16_t*>(data), pieces, static_cast<int>(row_bytes / 2),

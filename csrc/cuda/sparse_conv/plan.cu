@@ -323,8 +323,8 @@ extern "C" pcops_status pcops_sparse_plan_cuda(pcops_context* ctx,
   job.segment_windows =
       static_cast<int>(pcops_ceil_div(job.windows, pcops_ceil_div(job.windows, kSegmentWindows)));
   const int64_t places = int64_t{job.windows} * kWindowRows;
-  PCOPS_SCRATCH(ctx, job.unsorted,
-                2 * places + blocks * 32 / 2 + int64_t{job.windows} * kDigits / 4);
+  PCOPS_TRY_ALLOCATE(ctx, job.unsorted,
+                     2 * places + blocks * 32 / 2 + int64_t{job.windows} * kDigits / 4);
   job.sorted = job.unsorted + places;
   job.bit_counts = reinterpret_cast<int*>(job.sorted + places);
   job.digit_counts = reinterpret_cast<uint16_t*>(job.bit_counts + blocks * 32);

@@ -116,7 +116,7 @@ extern "C" pcops_status pcops_sparse_pairs_cuda(pcops_context* ctx,
   const int64_t stretch = pcops_round_up(rows / kMostWarps + 1, 32 * kBatch);
   const dim3 grid(blocks_for(rows, stretch * kWarps), lists.lists);
   int* counts;
-  PCOPS_SCRATCH(ctx, counts, int64_t{grid.x} * kWarps * grid.y);
+  PCOPS_TRY_ALLOCATE(ctx, counts, int64_t{grid.x} * kWarps * grid.y);
   PCOPS_TRY(launch(ctx, compact_pairs<false>, {grid, kThreads}, a->map, stretch, counts, lists,
                    ctx->fault));
   return launch(ctx, compact_pairs<true>, {grid, kThreads}, a->map, stretch, counts, lists,

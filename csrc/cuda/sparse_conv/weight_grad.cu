@@ -85,7 +85,7 @@ extern "C" pcops_status pcops_sparse_weight_grad_cuda(pcops_context* ctx,
   const int64_t partial_bytes =
       g.slots * int64_t{g.padded_in} * g.padded_out * pcops_max(element, sizeof(float));
   char* scratch;
-  PCOPS_SCRATCH(ctx, scratch, partial_bytes + g.offsets * int64_t{sizeof *g.spans});
+  PCOPS_TRY_ALLOCATE(ctx, scratch, partial_bytes + g.offsets * int64_t{sizeof *g.spans});
   g.partials = scratch;
   g.spans = reinterpret_cast<int2*>(scratch + partial_bytes);
 

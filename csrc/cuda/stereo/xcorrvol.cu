@@ -145,8 +145,8 @@ Planes plan_planes(const pcops_xcorrvol_args& a) {
 pcops_status allocate_planes(pcops_context* ctx, Planes& p, int64_t count, pcops_dtype dtype) {
   const int64_t norm_bytes = dtype == PCOPS_F64 ? 8 : 4;
   char* memory = nullptr;
-  PCOPS_SCRATCH(ctx, memory,
-                count * p.rows * (p.sides[0].columns + p.sides[1].columns) * (16 + norm_bytes));
+  PCOPS_TRY_ALLOCATE(
+      ctx, memory, count * p.rows * (p.sides[0].columns + p.sides[1].columns) * (16 + norm_bytes));
   for (Side& side : p.sides) {
     const int64_t size = count * p.rows * side.columns;
     side.pixels = reinterpret_cast<double*>(memory);

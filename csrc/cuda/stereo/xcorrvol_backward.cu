@@ -25,7 +25,7 @@ pcops_status allocate(pcops_context* ctx, Backward& b, pcops_dtype dtype, int64_
     const int64_t bytes = pcops_max(b.windows.size(s, planes) * (dtype == PCOPS_F64 ? 16 : 12),
                                     b.pixels.size(s, planes) * 8);
     const int64_t size = planes * b.p.rows * b.p.sides[s].columns;
-    PCOPS_SCRATCH(ctx, b.terms.sides[s], size + pcops_ceil_div(bytes, sizeof(double2)));
+    PCOPS_TRY_ALLOCATE(ctx, b.terms.sides[s], size + pcops_ceil_div(bytes, sizeof(double2)));
     b.sums.sides[s] = reinterpret_cast<double*>(b.terms.sides[s] + size);
   }
   return PCOPS_OK;
