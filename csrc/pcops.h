@@ -9,6 +9,7 @@
 #include "pcops/extrude.h"
 #include "pcops/former_names.h"
 #include "pcops/gather.h"
+#include "pcops/kernels.h"
 #include "pcops/neighbors.h"
 #include "pcops/photometric.h"
 #include "pcops/proj_nn.h"

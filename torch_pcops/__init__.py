@@ -5,6 +5,7 @@ from torch_pcops import models as models
 from torch_pcops import nn as nn
 from torch_pcops import sparse as sparse
 from torch_pcops._core import former_paths as _former_paths  # noqa: F401
+from torch_pcops._core import kernels as _kernels  # noqa: F401  (reads the environment)
 from torch_pcops._core.faults import check_errors as check_errors
 from torch_pcops._core.library import VERSION as _VERSION
 from torch_pcops._core.library import build_info as build_info

@@ -19,11 +19,17 @@ static void take_chunks(int64_t first_worker, int64_t end_worker, void* state) {
   }
 }
 
+int64_t pcops_chunk_size(int64_t grain) {
+  const bool finest = pcops_forced_kernel(CPU_LOOP_THREADS, PCOPS_KERNEL_COUNT) == CPU_LOOP_THREADS;
+  return finest ? 1 : pcops_max(grain, 1);
+}
+
 void pcops_parallel(const pcops_context* ctx, int64_t count, int64_t grain, pcops_body body,
                     void* state) {
-  loop work = {.body = body, .state = state, .count = count, .grain = pcops_max(grain, 1)};
+  loop work = {.body = body, .state = state, .count = count, .grain = pcops_chunk_size(grain)};
   const int64_t workers = pcops_min(ctx->threads, pcops_ceil_div(count, work.grain));
   if (workers > 1) {
+    pcops_note_kernel(CPU_LOOP_THREADS);
     ctx->parallel_for(workers, take_chunks, &work);
   } else {
     take_chunks(0, 1, &work);

@@ -2,14 +2,18 @@
 #ifndef PCOPS_CPU_BASE_PARALLEL_H
 #define PCOPS_CPU_BASE_PARALLEL_H
 
-#include "common/base.h"
+#include "common/kernels.h"
 
 // `worker` is below `ctx->threads`, and no two running bodies share one: index scratch with it.
 typedef void (*pcops_body)(void* state, int64_t begin, int64_t end, int worker);
 
-// Runs `body` over [0, count) in chunks that start at multiples of `grain`, which workers take as
-// they come free. A chunk should hold some 20 µs of work. Bodies must not wait for one another:
-// the pool may run them one after the other.
+// The chunk size that pcops_parallel takes for `grain`. It is 1 while CPU_LOOP_THREADS is forced,
+// so that small inputs reach every thread too.
+int64_t pcops_chunk_size(int64_t grain);
+
+// Runs `body` over [0, count) in chunks that start at multiples of pcops_chunk_size(grain), which
+// workers take as they come free. A chunk should hold some 20 µs of work. Bodies must not wait for
+// one another: the pool may run them one after the other.
 void pcops_parallel(const pcops_context* ctx, int64_t count, int64_t grain, pcops_body body,
                     void* state);
 

@@ -88,9 +88,9 @@ static void scatter_by_lanes(void* state, int64_t begin, int64_t end, int worker
 pcops_status PCOPS_VARIANT(pcops_gather_backward)(pcops_context* ctx, const pcops_gather_args* a) {
   plan p = {.a = a};
   pcops_prefer_huge_pages(a->out, a->batch * a->channels * a->points * (int64_t)sizeof(scalar));
-  // A task owns its rows, so few rows keep more threads busy one at a time.
-  const int64_t blocks = a->batch * pcops_ceil_div(a->channels, LANES);
-  if (tables_pay(a) && 4 * blocks >= ctx->threads) {
+  const pcops_kernel kernel = PCOPS_CHOOSE(fastest_gradient, can_run, a, ctx->threads);
+  pcops_note_kernel(kernel);
+  if (kernel == CPU_GATHER_BACKWARD_LANES) {
     PCOPS_TRY_ALLOCATE(ctx, p.tables, ctx->threads * (a->points + 1));
     return run(ctx, &p, LANES, 1, scatter_by_lanes);
   }

@@ -98,7 +98,9 @@ static void gather_by_lanes(void* state, int64_t begin, int64_t end, int worker)
 pcops_status PCOPS_VARIANT(pcops_gather)(pcops_context* ctx, const pcops_gather_args* a) {
   plan p = {.a = a};
   pcops_prefer_huge_pages(a->out, a->batch * a->channels * a->columns * (int64_t)sizeof(scalar));
-  if (!tables_pay(a)) {
+  const pcops_kernel kernel = PCOPS_CHOOSE(fastest_gather, can_run, a, ctx->threads);
+  pcops_note_kernel(kernel);
+  if (kernel == CPU_GATHER_ROWS) {
     p.rows_ahead = next_row_pays(a);
     return run(ctx, &p, 1, a->columns, gather_by_rows);
   }

@@ -6,9 +6,10 @@
 
 #include "cpu/base/parallel.h"
 #include "cpu/gather/channel_lanes.h"
+#include "cpu/gather/choose.h"
 #include "cpu/gather/indices.h"
 
-enum { CHUNK_ELEMENTS = 1 << 15, RUN = 64, MAX_TABLE_POINTS = 1 << 18 };
+enum { CHUNK_ELEMENTS = 1 << 15, RUN = 64 };
 
 typedef struct {
   const pcops_gather_args* a;
@@ -47,12 +48,6 @@ static inline vreal* table_of(const plan* p, int worker) {
   vreal* table = p->tables + worker * (p->a->points + 1) + 1;
   table[-1] = vsplat(0);
   return table;
-}
-
-static inline bool tables_pay(const pcops_gather_args* a) {
-  // Transposing costs the same however few of the lanes hold a channel.
-  return a->channels >= 3 && 3 * a->channels * a->neighbors >= LANES && a->points > 0 &&
-         a->points <= MAX_TABLE_POINTS && a->columns * a->neighbors >= a->points;
 }
 
 // Shares the channels out `width` at a time, and the columns in at most `spans` parts.

@@ -88,6 +88,7 @@ pcops_status PCOPS_VARIANT(pcops_knn_features)(pcops_context* ctx, const pcops_k
               .tile_count = pcops_ceil_div(pairs->points.size, TILE),
               .group_count = pcops_ceil_div(pairs->query.size, GROUP),
               .k = pcops_clamp(pairs->points.size, 1, args->k)};
+  pcops_note_kernel(CPU_KNN_FEATURES);
   const int64_t tiles = pairs->batch * work.tile_count, groups = pairs->batch * work.group_count;
   PCOPS_TRY_ALLOCATE(ctx, work.tiles, tiles * pairs->dim * TILE);
   PCOPS_TRY_ALLOCATE(ctx, work.storage,

@@ -10,7 +10,7 @@ enum { CHUNK_ROWS = 256 };
 // Arrays over the channels are `padded` long.
 typedef struct {
   const void* args;
-  int64_t rows, channels, padded;
+  int64_t rows, channels, padded, chunk_rows;
   pcops_row_mask mask;
   real *mean, *scale, *bias, *offset, *slope;
   real* sums;  // two arrays for each chunk
@@ -18,7 +18,9 @@ typedef struct {
 
 static pcops_status start_job(pcops_context* ctx, job* work, bool sums) {
   const int64_t padded = pcops_round_up(work->channels, LANES);
-  const int64_t count = padded * (5 + (sums ? 2 * pcops_ceil_div(work->rows, CHUNK_ROWS) : 0));
+  work->chunk_rows = pcops_chunk_size(CHUNK_ROWS);
+  const int64_t count =
+      padded * (5 + (sums ? 2 * pcops_ceil_div(work->rows, work->chunk_rows) : 0));
   PCOPS_TRY_ALLOCATE(ctx, work->mean, count);
   memset(work->mean, 0, (size_t)count * sizeof(real));
   work->padded = padded;
@@ -45,7 +47,7 @@ static void prepare_output(const job* work, void* feats) {
 
 static double total(const job* work, int which, int64_t c) {
   double sum = 0;
-  for (int64_t chunk = 0; chunk * CHUNK_ROWS < work->rows; chunk++) {
+  for (int64_t chunk = 0; chunk * work->chunk_rows < work->rows; chunk++) {
     sum += work->sums[(2 * chunk + which) * work->padded + c];
   }
   return sum;
@@ -68,7 +70,7 @@ PCOPS_INLINE bool clear_padding(const job* w, void* feats, int64_t row) {
 
 // Adds `a` to one sum and `a * b` to the other.
 PCOPS_INLINE void accumulate(const job* w, int64_t begin, int64_t c, vreal a, vreal b) {
-  real* sums = w->sums + 2 * (begin / CHUNK_ROWS) * w->padded + c;
+  real* sums = w->sums + 2 * (begin / w->chunk_rows) * w->padded + c;
   vstore(sums, vload(sums) + a);
   vstore(sums + w->padded, vmuladd(a, b, vload(sums + w->padded)));
 }
@@ -155,7 +157,7 @@ pcops_status PCOPS_VARIANT(pcops_batch_statistics)(pcops_context* ctx,
   for (int64_t c = 0; has_first_row(a) && c < a->channels; c++) {
     work.mean[c] = widen(((const scalar*)a->in)[c]);
   }
-  pcops_parallel(ctx, a->rows, CHUNK_ROWS, sum_moments, &work);
+  pcops_parallel(ctx, a->rows, work.chunk_rows, sum_moments, &work);
   if (tracks_batch(a)) *a->batches = (int64_t)((uint64_t)*a->batches + 1);
   for (int64_t c = 0; c < a->channels; c++) {
     finish_statistics(a, c, total(&work, 0, c), total(&work, 1, c));
@@ -180,7 +182,7 @@ pcops_status PCOPS_VARIANT(pcops_batch_norm_backward)(pcops_context* ctx,
   load_coefficients(&a->forward, &work);
   prepare_output(&work, a->grad_in);
   prepare_output(&work, a->grad_residual);
-  pcops_parallel(ctx, work.rows, CHUNK_ROWS, sum_gradients, &work);
+  pcops_parallel(ctx, work.rows, work.chunk_rows, sum_gradients, &work);
   for (int64_t c = 0; c < work.channels; c++) {
     const gradient_terms terms = finish_gradients(a, c, total(&work, 0, c), total(&work, 1, c));
     work.offset[c] = (real)terms.offset;

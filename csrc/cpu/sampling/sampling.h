@@ -1,4 +1,4 @@
-// What the two CPU samplers share. For files that are built in the variants f32 and f64.
+// What the CPU samplers have in common. For files that are built in the variants f32 and f64.
 #ifndef PCOPS_CPU_SAMPLING_SAMPLING_H
 #define PCOPS_CPU_SAMPLING_SAMPLING_H
 
@@ -42,7 +42,10 @@ static inline sampled_cloud open_cloud(const sampling_args* a, int64_t b, pcops_
   return cloud;
 }
 
-// For up to three dimensions.
-pcops_status PCOPS_VARIANT(pcops_sample_in_tree)(pcops_context* ctx, const sampling_args* a);
+pcops_status PCOPS_VARIANT(pcops_sample_streamed)(pcops_context* ctx, const sampling_args* a);
+
+// For up to three dimensions. More than one thread to a cloud, up to MAX_SHARES, sample in rounds.
+pcops_status PCOPS_VARIANT(pcops_sample_in_tree)(pcops_context* ctx, const sampling_args* a,
+                                                 int shares);
 
 #endif

@@ -1,8 +1,7 @@
 // Variants: f32 f64
-// The choice of sampler, and the one that measures every point against every sample.
-#include "cpu/sampling/sampling.h"
-
+// Brute-force sampling, which measures every point against every sample.
 #include "cpu/base/parallel.h"
+#include "cpu/sampling/sampling.h"
 
 enum { VECTORS = 4, TILE = VECTORS * LANES };
 
@@ -89,10 +88,7 @@ static void sample_clouds(void* state, int64_t begin, int64_t end, int worker) {
   }
 }
 
-pcops_status PCOPS_VARIANT(pcops_furthest_point_sample)(pcops_context* ctx,
-                                                        const sampling_args* a) {
-  bool tree = a->n > 128 * LANES && a->samples > 8 * LANES;
-  if (a->dims <= 3 && tree) return PCOPS_VARIANT(pcops_sample_in_tree)(ctx, a);
+pcops_status PCOPS_VARIANT(pcops_sample_streamed)(pcops_context* ctx, const sampling_args* a) {
   job work = {.args = a, .fault = ctx->fault, .room = pcops_round_up(a->n, TILE)};
   const int64_t workers = pcops_min(ctx->threads, a->batch);
   PCOPS_TRY_ALLOCATE(ctx, work.values, workers * work.room * (a->dims + 1));

@@ -4,8 +4,6 @@
 
 #include "cpu/base/parallel.h"
 
-enum { POINTS_PER_SHARE = 16384 };
-
 static void sample_cloud(const tree* t, sampled_cloud cloud) {
   const int root = t->index.levels - 1;
   furthest next = reset_node(t, root, 0, cloud.is_start);
@@ -35,7 +33,8 @@ static void sample_clouds(void* state, int64_t begin, int64_t end, int worker) {
   }
 }
 
-pcops_status PCOPS_VARIANT(pcops_sample_in_tree)(pcops_context* ctx, const sampling_args* a) {
+pcops_status PCOPS_VARIANT(pcops_sample_in_tree)(pcops_context* ctx, const sampling_args* a,
+                                                 int shares) {
   job work = {.args = a, .fault = ctx->fault};
   const pcops_clouds clouds = sampling_clouds(a);
   spatial_index* index = &work.trees.index;
@@ -45,10 +44,8 @@ pcops_status PCOPS_VARIANT(pcops_sample_in_tree)(pcops_context* ctx, const sampl
   const int64_t workers = pcops_min(ctx->threads, a->batch);
   PCOPS_TRY_ALLOCATE(ctx, work.trees.nearest, workers * index->leaf_count * LEAF_POINTS);
   PCOPS_TRY_ALLOCATE(ctx, work.is_start, workers * a->n);
-  const int64_t shares =
-      pcops_min(pcops_min(ctx->threads / a->batch, a->n / POINTS_PER_SHARE), MAX_SHARES);
   if (shares > 1) {
-    return PCOPS_VARIANT(pcops_sample_in_rounds)(ctx, a, work.trees, work.is_start, (int)shares);
+    return PCOPS_VARIANT(pcops_sample_in_rounds)(ctx, a, work.trees, work.is_start, shares);
   }
   PCOPS_TRY_ALLOCATE(ctx, work.trees.summaries, workers * index->node_count);
   pcops_parallel(ctx, a->batch, 1, sample_clouds, &work);

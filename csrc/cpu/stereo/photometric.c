@@ -323,8 +323,16 @@ static void gradient_pixels(void* state, int64_t begin, int64_t end, int worker)
 }
 
 // Bands pay for their padding, so a block far larger than the image goes pixel by pixel.
+static pcops_kernel fastest(const pcops_photometric_args* a) {
+  enum { MOST_BLOCK_PER_SIDE = 4 };
+  return a->block / MOST_BLOCK_PER_SIDE > pcops_min(a->height, a->width) ? CPU_PHOTOMETRIC_PIXELS
+                                                                         : CPU_PHOTOMETRIC_BANDS;
+}
+
 static pcops_status run(pcops_context* ctx, const pcops_photometric_args* a, bool backward) {
-  if (a->block / 4 > pcops_min(a->height, a->width)) {
+  const pcops_kernel usual = fastest(a), kernel = pcops_forced_kernel(usual, usual);
+  pcops_note_kernel(kernel);
+  if (kernel == CPU_PHOTOMETRIC_PIXELS) {
     const int64_t pixels = a->batch * (backward ? a->channels : 1) * a->height * a->width;
     pcops_parallel(ctx, pixels, 64, backward ? gradient_pixels : loss_pixels, (void*)a);
     return PCOPS_OK;

@@ -7,7 +7,7 @@
 
 #include <type_traits>
 
-#include "common/base.h"
+#include "common/kernels.h"
 
 namespace pcops {
 

@@ -104,6 +104,12 @@ inline Windows cut_points(const pcops_gather_args& a, int64_t length) {
   return {static_cast<int>(length), pcops_ceil_div(a.points, length), packs};
 }
 
+// The fewest windows of equal length.
+inline Windows even_windows(const pcops_gather_args& a) {
+  const int64_t count = pcops_ceil_div(a.points, kMaxWindow);
+  return cut_points(a, pcops_round_up(pcops_ceil_div(a.points, count), 32));
+}
+
 // All threads of a block call `open`, `add` and `store` together, with a barrier between each two.
 // A thread stores the sums that it opened, so the next `open` needs none.
 template <typename T, int kThreads>
@@ -165,10 +171,13 @@ struct Window {
 };
 
 // Sorts each tile of indices by itself and stages the gradient tile by tile. Every window reads all
-// of its cloud's tiles, so this suits small clouds and short index lists. `tile_steps` is the
-// number of tiles that a multiprocessor's blocks then take in turn, or -1 for sizes beyond it.
-int64_t tile_steps(const DeviceInfo& device, const pcops_gather_args& a);
+// of its cloud's tiles, so this suits small clouds and short index lists.
+bool tiles_can_run(const pcops_gather_args& a);
+int64_t tile_count(const pcops_gather_args& a);  // in one cloud
 pcops_status by_tiles(pcops_context* ctx, const pcops_gather_args& a);
+
+// The same in one launch, for clouds with at most kTile entries each.
+pcops_status by_one_tile(pcops_context* ctx, const pcops_gather_args& a);
 
 // Sorts all indices together, and reads the gradient from memory. Serves any size.
 pcops_status by_sorting(pcops_context* ctx, const pcops_gather_args& a);

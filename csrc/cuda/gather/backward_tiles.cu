@@ -226,39 +226,17 @@ __global__ void __launch_bounds__(kSortThreads, 2)
   }
 }
 
-Windows even_windows(const pcops_gather_args& a) {
-  const int64_t count = pcops_ceil_div(a.points, kMaxWindow);
-  return cut_points(a, pcops_round_up(pcops_ceil_div(a.points, count), 32));
-}
-
 int tile_columns(const pcops_gather_args& a) {
   return static_cast<int>(pcops_min(kTile / a.neighbors / 8 * 8, a.columns));
-}
-
-// Every block sorts for itself there, which pays only while the blocks are few or write much.
-bool one_tile_pays(const DeviceInfo& device, const pcops_gather_args& a) {
-  return a.columns * a.neighbors <= kTile &&
-         (a.points > kMaxWindow || even_windows(a).blocks(a.batch) <= 4 * device.multiprocessors);
 }
 
 template <typename T>
 pcops_status sort_and_sum(pcops_context* ctx, const pcops_gather_args& a) {
   using R = Real<T>;
-  const DeviceInfo device = device_info(ctx);
-  if (one_tile_pays(device, a)) {
-    const int64_t packs = cut_points(a, a.points).blocks(a.batch);
-    const Spans spans = cut_columns(a.points, packs, 2 * device.multiprocessors, kMaxWindow);
-    const Windows stretches = cut_points(a, spans.length);
-    const size_t shared = pcops_clamp(spans.length, a.columns, kMaxWindow) * sizeof(Sum<R>);
-    return launch(ctx, sum_one_tile<T>,
-                  {blocks_for(stretches.blocks(a.batch), 1), kSortThreads, shared}, a, stretches,
-                  ctx->fault);
-  }
-
   const bool weighted = a.weight != nullptr;
   Tiles<R> tiles{};
   tiles.columns = tile_columns(a);
-  tiles.count = static_cast<int>(pcops_ceil_div(a.columns, tiles.columns));
+  tiles.count = static_cast<int>(tile_count(a));
   const int64_t sorts = a.batch * tiles.count;
   PCOPS_TRY_ALLOCATE(ctx, tiles.entries, sorts * kTile * (weighted ? 1 + sizeof(R) / 4 : 1));
   tiles.weights = reinterpret_cast<R*>(tiles.entries + sorts * kTile);
@@ -272,15 +250,29 @@ pcops_status sort_and_sum(pcops_context* ctx, const pcops_gather_args& a) {
 
 }  // namespace
 
-int64_t tile_steps(const DeviceInfo& device, const pcops_gather_args& a) {
-  if (a.points > kNoEntry >> kTileBits || a.neighbors > kTile / 8) return -1;
-  const int64_t blocks = even_windows(a).blocks(a.batch);
-  const int64_t tiles = pcops_ceil_div(a.columns, tile_columns(a));
-  // These kernels have no grid-stride loops; and tiles that are mostly empty must stay few.
-  if (blocks >= 1 << 30 || a.batch * tiles > (1 << 14) + a.batch * a.columns * a.neighbors / 256)
-    return -1;
-  if (one_tile_pays(device, a)) return 0;
-  return pcops_ceil_div(blocks, 2 * device.multiprocessors) * tiles;
+int64_t tile_count(const pcops_gather_args& a) {
+  return pcops_ceil_div(a.columns, tile_columns(a));
+}
+
+bool tiles_can_run(const pcops_gather_args& a) {
+  if (a.points > kNoEntry >> kTileBits || a.neighbors > kTile / 8) return false;
+  // These kernels have no grid-stride loops, and tiles that are mostly empty must not take up much
+  // scratch: beyond kFreeTiles, a tile has to hold kLeastEntries on average.
+  constexpr int64_t kMostBlocks = 1 << 30, kFreeTiles = 1 << 14, kLeastEntries = 256;
+  return even_windows(a).blocks(a.batch) < kMostBlocks &&
+         a.batch * tile_count(a) <= kFreeTiles + a.batch * a.columns * a.neighbors / kLeastEntries;
+}
+
+pcops_status by_one_tile(pcops_context* ctx, const pcops_gather_args& a) {
+  const int64_t packs = cut_points(a, a.points).blocks(a.batch);
+  const Spans spans =
+      cut_columns(a.points, packs, 2 * device_info(ctx).multiprocessors, kMaxWindow);
+  const Windows stretches = cut_points(a, spans.length);
+  const size_t shared = pcops_clamp(spans.length, a.columns, kMaxWindow) * sizeof(Sum<float>);
+  const Shape shape = {blocks_for(stretches.blocks(a.batch), 1), kSortThreads, shared};
+  return with_floating(ctx, a.dtype, [&](auto element) {
+    return launch(ctx, sum_one_tile<decltype(element)>, shape, a, stretches, ctx->fault);
+  });
 }
 
 pcops_status by_tiles(pcops_context* ctx, const pcops_gather_args& a) {

@@ -96,13 +96,13 @@ __global__ void __launch_bounds__(kMaxThreads)
 }
 
 template <typename T>
-pcops_status copy_unstaged(pcops_context* ctx, const pcops_gather_args& a) {
+pcops_status copy_unstaged(pcops_context* ctx, const pcops_gather_args& a, Source source) {
   const auto shape = [&](int most_threads, int width) {
     const auto threads =
         static_cast<unsigned>(pcops_min(most_threads, pcops_round_up(a.columns, 32)));
     return Shape{slab_grid(blocks_for(a.columns, threads), a.batch, a.channels, width), threads};
   };
-  if (!interleaving_pays(a))
+  if (source == Source::kDirect)
     return launch(ctx, copy_direct<T>, shape(kMaxThreads, 1), a, ctx->fault);
   const void* slabs = nullptr;
   PCOPS_TRY(interleave(ctx, a.dtype, a.features, a.batch, a.channels, a.points, &slabs));
@@ -114,7 +114,8 @@ template <typename T>
 pcops_status copy(pcops_context* ctx, const pcops_gather_args& a) {
   const DeviceInfo device = device_info(ctx);
   const int64_t row_bytes = a.points * int64_t{sizeof(T)};
-  if (!staging_pays(a) || row_bytes > device.shared_bytes) return copy_unstaged<T>(ctx, a);
+  const Source source = choose_source(a, device, CUDA_GATHER_DIRECT, row_bytes);
+  if (source != Source::kStaged) return copy_unstaged<T>(ctx, a, source);
 
   // Below four rows, reading the indices outweighs writing the output.
   const int64_t wanted = pcops_min(pcops_clamp(kStagedBytes / row_bytes, 4, 16), a.channels);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/base/warp.cuh"
+#include "cuda/gather/choose.cuh"
 #include "cuda/gather/interleave.cuh"
 #include "pcops/gather.h"
 
@@ -30,22 +31,6 @@ struct LoadedIndex {
     return inside ? words.x : -1;
   }
 };
-
-// Below this many reads for each point, copying whole rows into shared memory costs more than
-// fetching a sector for each read.
-inline bool staging_pays(const pcops_gather_args& a) {
-  return a.points > 0 && 4 * a.columns * a.neighbors >= a.points;
-}
-
-// Whether the sectors that interleaving saves outweigh those that it moves, and its launch.
-inline bool interleaving_pays(const pcops_gather_args& a) {
-  const int width = kSectorBytes / pcops_dtype_size(a.dtype);
-  const auto reads = static_cast<double>(a.columns * a.neighbors);
-  const auto slabs = static_cast<double>(pcops_ceil_div(a.channels, width));
-  const double saved = reads * (static_cast<double>(a.channels) - slabs);
-  const double spent = 4 * slabs * static_cast<double>(a.points);
-  return a.points > 0 && static_cast<double>(a.batch) * (saved - spent) > 1e6;
-}
 
 struct Spans {
   int64_t count, length;

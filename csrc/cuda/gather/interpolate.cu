@@ -12,9 +12,6 @@ constexpr int kMaxSlices = 32;
 template <typename T>
 constexpr int kPack = 16 / sizeof(T);
 
-// Where a tile is read: the features as given, their interleaved copy, or shared memory.
-enum class Source : uint8_t { kRows, kInterleaved, kStaged };
-
 static_assert(kPlanes * kPack<float> == kSlab<float>, "an interleaved tile is one slab");
 
 // A tile of feature rows. All threads of the block construct it together.
@@ -210,7 +207,8 @@ pcops_status prepare(pcops_context* ctx, const pcops_gather_args& a, bool few_sl
   const DeviceInfo device = device_info(ctx);
   const int pack = 16 / pcops_dtype_size(a.dtype);
   const int64_t plane_bytes = 16 * (a.points + 1);
-  const bool staged = staging_pays(a) && plane_bytes <= device.shared_bytes;
+  const Source source = choose_source(a, device, CUDA_INTERPOLATE_DIRECT, plane_bytes);
+  const bool staged = source == Source::kStaged;
   const bool both = !staged || (a.channels > pack && kPlanes * plane_bytes <= device.shared_bytes);
   const int planes = both ? kPlanes : 1;
   const size_t shared = staged ? planes * plane_bytes : 0;
@@ -224,12 +222,8 @@ pcops_status prepare(pcops_context* ctx, const pcops_gather_args& a, bool few_sl
   plan.spans = staged
                    ? cut_columns(a.columns, a.batch * plan.slices, resident, a.points / a.neighbors)
                    : Spans{pcops_ceil_div(a.columns, threads), threads};
-  *l = {a,
-        staged ? Source::kStaged : Source::kRows,
-        plan,
-        {blocks_for(plan.tasks(a), 1), threads, shared}};
-  if (staged || !interleaving_pays(a)) return PCOPS_OK;
-  l->source = Source::kInterleaved;
+  *l = {a, source, plan, {blocks_for(plan.tasks(a), 1), threads, shared}};
+  if (source != Source::kInterleaved) return PCOPS_OK;
   return interleave(ctx, a.dtype, a.features, a.batch, a.channels, a.points, &l->args.features);
 }
 
@@ -237,9 +231,9 @@ template <typename T>
 pcops_status blend(pcops_context* ctx, const pcops_gather_args& a) {
   Launch l{};
   PCOPS_TRY(prepare(ctx, a, false, &l));
-  const auto kernel = l.source == Source::kStaged ? blend_columns<T, Source::kStaged>
-                      : l.source == Source::kRows ? blend_columns<T, Source::kRows>
-                                                  : blend_columns<T, Source::kInterleaved>;
+  const auto kernel = l.source == Source::kStaged   ? blend_columns<T, Source::kStaged>
+                      : l.source == Source::kDirect ? blend_columns<T, Source::kDirect>
+                                                    : blend_columns<T, Source::kInterleaved>;
   return launch(ctx, kernel, l.shape, l.args, l.plan, ctx->fault);
 }
 
@@ -250,9 +244,9 @@ pcops_status multiply(pcops_context* ctx, const pcops_gather_args& a) {
   if (a.channels == 0) return fill_bytes(ctx, out, 0, count * sizeof *out);
   Launch l{};
   PCOPS_TRY(prepare(ctx, a, true, &l));
-  const auto kernel = l.source == Source::kStaged ? multiply_columns<T, Source::kStaged>
-                      : l.source == Source::kRows ? multiply_columns<T, Source::kRows>
-                                                  : multiply_columns<T, Source::kInterleaved>;
+  const auto kernel = l.source == Source::kStaged   ? multiply_columns<T, Source::kStaged>
+                      : l.source == Source::kDirect ? multiply_columns<T, Source::kDirect>
+                                                    : multiply_columns<T, Source::kInterleaved>;
   const auto slices = static_cast<int>(l.plan.slices);
   Real<T>* partial = out;
   if (slices > 1) PCOPS_TRY_ALLOCATE(ctx, partial, slices * count);

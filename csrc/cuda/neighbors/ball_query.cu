@@ -73,13 +73,11 @@ struct BallSearch {
 
 template <typename T>
 pcops_status search(pcops_context* ctx, const pcops_ball_query_args& args) {
-  constexpr bool kFloat = std::is_same_v<T, float>;
-  const bool packets = kFloat && args.k <= kPacketBallSlots;
-  const Method method =
-      choose_method(args.pairs, {packets ? 24'000 : 0, packets ? 60'000 : 0, 3.5, 0.6});
+  const Method method = choose_method(args);
+  pcops_note_kernel(method.kernel(CUDA_BALL_QUERY_WARP_SCAN));
   SearchPlan<T> plan;
   PCOPS_TRY(plan_search(ctx, args.pairs, args.k, method, false, &plan));
-  if constexpr (kFloat) {
+  if constexpr (std::is_same_v<T, float>) {
     if (method.packets) return launch_by_packet(ctx, args, plan);
   }
   return launch_by_warp<BallSearch<T>, WarpPool<int>>(ctx, args, plan);

@@ -202,6 +202,7 @@ pcops_status search(pcops_context* ctx, const pcops_knn_args& args, int k) {
 
 extern "C" pcops_status pcops_knn_features_cuda(pcops_context* ctx, const pcops_knn_args* args) {
   using namespace pcops;
+  pcops_note_kernel(CUDA_KNN_FEATURES);
   const int k = static_cast<int>(pcops_clamp(args->pairs.points.size, 1, args->k));
   return with_real(ctx, args->pairs.dtype, [&](auto type) {
     using T = decltype(type);

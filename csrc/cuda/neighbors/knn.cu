@@ -51,6 +51,7 @@ pcops_status search_with(pcops_context* ctx, const pcops_knn_args& args,
 template <typename T>
 pcops_status search(pcops_context* ctx, const pcops_knn_args& args, Method method,
                     const SearchPlan<T>& plan) {
+  pcops_note_kernel(Method{method.packets, plan.index.sites != nullptr}.kernel(CUDA_KNN_WARP_SCAN));
   if constexpr (std::is_same_v<T, float>) {
     if (method.packets) return launch_by_packet(ctx, args, plan);
     if (plan.k == 1) return search_with<WarpMinimum>(ctx, args, plan);
@@ -59,23 +60,13 @@ pcops_status search(pcops_context* ctx, const pcops_knn_args& args, Method metho
   return search_with<WarpPool<Neighbor<T>>>(ctx, args, plan);
 }
 
-Method method_for(const pcops_knn_args& args) {
-  Costs costs = {0, 0, 8.5, args.k <= 4 ? 0.2 : 0};
-  if (args.pairs.dtype == PCOPS_F32 && args.k <= kPacketNeighbors) {
-    // A thread's insertions grow with k, and a warp's do not.
-    costs.scanning_packets = args.k > 8 && args.pairs.points.size > 512 ? INT64_MAX : 12'000;
-    costs.walking_packets = args.k <= 4 ? 60'000 : args.k <= 8 ? 100'000 : 400'000;
-  }
-  return choose_method(args.pairs, costs);
-}
-
 }  // namespace
 }  // namespace pcops
 
 extern "C" pcops_status pcops_knn_cuda(pcops_context* ctx, const pcops_knn_args* args) {
   using namespace pcops;
   return with_real(ctx, args->pairs.dtype, [&](auto type) {
-    const Method method = method_for(*args);
+    const Method method = choose_method(*args);
     SearchPlan<decltype(type)> plan;
     PCOPS_TRY(plan_search(ctx, args->pairs, args->k, method, false, &plan));
     return search(ctx, *args, method, plan);
@@ -88,7 +79,7 @@ extern "C" pcops_status pcops_mutual_nearest_cuda(pcops_context* ctx,
   using namespace pcops;
   const pcops_knn_args &there = args->from[0], &back = args->from[1];
   return with_real(ctx, there.pairs.dtype, [&](auto type) {
-    const Method first = method_for(there), second = method_for(back);
+    const Method first = choose_method(there), second = choose_method(back);
     SearchPlan<decltype(type)> plan;
     PCOPS_TRY(
         plan_search(ctx, there.pairs, 1, {false, first.indexed || second.indexed}, true, &plan));

@@ -1,9 +1,8 @@
-// What kNN and ball query share: the choice of a method, and the kernel with a warp to a query.
+// What kNN and ball query share: the indexes that a call builds, and the kernel with a warp to a
+// query.
 #pragma once
 
-#include <algorithm>
-#include <cmath>
-
+#include "cuda/neighbors/choose.cuh"
 #include "cuda/neighbors/index.cuh"
 #include "cuda/neighbors/top_k.cuh"
 
@@ -23,37 +22,6 @@ struct SearchPlan {
                          : Cloud<T>(pairs.query, b, pairs.dim, fault)[place];
   }
 };
-
-struct Method {
-  bool packets;  // each query has a thread rather than a warp
-  bool indexed;
-};
-
-// What sets one kind of search apart in the choice of a method. The figures are an H100's.
-struct Costs {
-  // The fewest queries with which packets beat warps, on a small cloud read in order and through
-  // the index; 0 where there is no such kernel.
-  int64_t scanning_packets, walking_packets;
-  // In nanoseconds: what a point adds to a lone warp's scan, and what a query adds to the whole
-  // GPU's time by walking.
-  double point, walk;
-};
-
-inline Method choose_method(const pcops_cloud_pairs& pairs, Costs costs) {
-  const int64_t n = pairs.points.size, m = pairs.query.size, rows = pairs.batch * m;
-  if (costs.walking_packets > 0 && m >= 16) {
-    // Sparse queries lie too far apart to share a walk.
-    const bool walk = rows >= costs.walking_packets && 2 * m >= n;
-    if (n <= (walk && rows >= 200'000 ? 768 : 1024) && rows >= costs.scanning_packets) {
-      return {true, false};
-    }
-    if (walk) return {true, true};
-  }
-  // A scan is bound by one warp's latency or the GPU's rate; a build pays for launches and points.
-  const double scan = n * std::max(costs.point, 0.0016 * rows);
-  const double build = 14'000 + 4'000 * std::log2(n / 1024.0 + 1) + 0.2 * pairs.batch * n;
-  return {false, scan > build + costs.walk * rows};
-}
 
 // Builds the indexes that `method` needs, and with `sort_queries` that of the queries in any case.
 template <typename T>
@@ -126,8 +94,7 @@ struct Ball {
   }
 };
 
-// The float32 kernels that give each query a thread, for k up to these.
-constexpr int kPacketNeighbors = 16, kPacketBallSlots = 64;
+// The float32 kernels that give each query a thread, for k up to the limits in choose.cuh.
 pcops_status launch_by_packet(pcops_context* ctx, const pcops_knn_args& args,
                               const SearchPlan<float>& plan);
 pcops_status launch_by_packet(pcops_context* ctx, const pcops_ball_query_args& args,

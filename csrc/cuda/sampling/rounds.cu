@@ -211,11 +211,15 @@ __global__ void __launch_bounds__(kThreads, 1) sample_rounds(const Job job, cons
   if (block == 0) cloud.pad_from(count);
 }
 
-// Candidates fall among the blocks at random, and the fullest block sets the threshold. The aim
-// is below kCandidates, because any excess costs a second pass of ranking.
+// How many candidates a block may list. They fall among the blocks at random and the fullest block
+// sets the threshold, so the quota is the mean plus the expected excess of the largest of that many
+// Poisson counts, which grows as sqrt(mean * log(blocks)). Both factors were tuned on an H100.
 int quota_for(int blocks) {
-  const double mean = 0.75 * kCandidates / blocks;
-  const auto quota = static_cast<int>(std::ceil(mean + std::sqrt(1.3 * mean * std::log(blocks))));
+  constexpr double kFill = 0.75;  // below 1, as more than kCandidates cost a second pass of ranking
+  constexpr double kSpread = 1.3;
+  const double mean = kFill * kCandidates / blocks;
+  const auto quota =
+      static_cast<int>(std::ceil(mean + std::sqrt(kSpread * mean * std::log(blocks))));
   return std::min(quota, kOffers / blocks - 1);
 }
 
@@ -235,18 +239,21 @@ pcops_status launch_rounds(pcops_context* ctx, const Job& job, Plan plan) {
 
 }  // namespace
 
-int blocks_per_cloud(const pcops_context* ctx, const sampling_args& a) {
-  const int64_t most = pcops_clamp(device_info(ctx).multiprocessors / a.batch, 1, kOffers / 5);
-  return pcops_min(pcops_ceil_div(a.n, 1024), most);
+int blocks_per_cloud(const DeviceInfo& device, const sampling_args& a) {
+  // Each block needs room in the exchange for its threshold and four candidates.
+  constexpr int kMostBlocks = kOffers / 5, kLeastPoints = 1024;
+  const int64_t most = pcops_clamp(device.multiprocessors / a.batch, 1, kMostBlocks);
+  return pcops_min(pcops_ceil_div(a.n, kLeastPoints), most);
 }
 
 pcops_status sample_in_rounds(pcops_context* ctx, const Job& job) {
   const sampling_args& a = job.args;
-  Plan plan = {blocks_per_cloud(ctx, a)};
+  Plan plan = {blocks_per_cloud(device_info(ctx), a)};
   plan.quota = quota_for(plan.blocks);
   if (a.dtype == PCOPS_F64) return launch_rounds<double, 2>(ctx, job, plan);
-  // Smaller leaves keep every warp busy on a small share.
-  if (a.n <= 1536 * plan.blocks) return launch_rounds<float, 2>(ctx, job, plan);
+  // Smaller leaves keep every warp busy on a share with fewer than one large leaf for each.
+  constexpr int kSmallShare = 1536;
+  if (a.n <= kSmallShare * plan.blocks) return launch_rounds<float, 2>(ctx, job, plan);
   return launch_rounds<float, 4>(ctx, job, plan);
 }
 

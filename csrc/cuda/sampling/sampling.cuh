@@ -116,12 +116,19 @@ inline Shape block_per_cloud(int64_t batch, int64_t threads) {
           static_cast<unsigned>(pcops_clamp(pcops_round_up(threads, 32), 32, 1024))};
 }
 
-// The two fast paths, for up to three dimensions. The first takes at most kMostResident points.
+// For a job with several starts: fills its `first_use` and `opened`, and the first samples.
+pcops_status copy_starts(pcops_context* ctx, Job& job);
+
+// For any job.
+pcops_status sample_streamed(pcops_context* ctx, const Job& job);
+
+// For up to three dimensions and kMostResident points.
 template <typename T>
 constexpr int kMostResident = 16384 / sizeof(T);
 pcops_status sample_in_registers(pcops_context* ctx, const Job& job);
 
-int blocks_per_cloud(const pcops_context* ctx, const sampling_args& a);
+// For up to three dimensions, and clouds that are not all empty.
+int blocks_per_cloud(const DeviceInfo& device, const sampling_args& a);
 pcops_status sample_in_rounds(pcops_context* ctx, const Job& job);
 
 }  // namespace pcops::sampling

@@ -70,15 +70,23 @@ pcops_status pack(pcops_context* ctx, const pcops_sparse_conv_args& a, Convoluti
   return launch(ctx, pack_weights<T>, {grid, kThreads}, a, c.layout, packed, bias, c.next_item);
 }
 
+bool uses_tensor_cores(const pcops_sparse_conv_args& a) {
+  return pcops_dtype_size(a.dtype) == 2 || (a.dtype == PCOPS_F32 && a.tf32);
+}
+
+bool can_run(pcops_kernel kernel, const pcops_sparse_conv_args& a, bool whole_pieces,
+             const DeviceInfo&) {
+  return kernel == CUDA_SPARSE_CONV_WARP || (a.dtype != PCOPS_F64 && whole_pieces);
+}
+
 // The choice rests on types and channels alone: the number of rows must not change a row's sums.
-ConvolutionKernel choose_kernel(const DeviceInfo& device, const pcops_sparse_conv_args& a,
-                                const Convolution& c) {
-  const bool tensor_cores = pcops_dtype_size(a.dtype) == 2 || (a.dtype == PCOPS_F32 && a.tf32);
-  const bool fills_tiles = a.channels_out > 32 || (device.wgmma && tensor_cores);
-  if (a.dtype != PCOPS_F64 && c.whole_pieces && fills_tiles) {
-    return tile_convolution(c, a.dtype, tensor_cores, device);
-  }
-  return warp_convolution(c, a.dtype, tensor_cores);
+pcops_kernel fastest(const pcops_sparse_conv_args& a, bool whole_pieces, const DeviceInfo& device) {
+  // Narrower layers leave most of a tile empty, which only wgmma makes up for. The crossover is an
+  // H100's: `python -m benchmarks.kernels sparse_conv`.
+  constexpr int64_t kMostWarpChannels = 32;
+  const bool pays = a.channels_out > kMostWarpChannels || (device.wgmma && uses_tensor_cores(a));
+  return pays && can_run(CUDA_SPARSE_CONV_TILES, a, whole_pieces, device) ? CUDA_SPARSE_CONV_TILES
+                                                                          : CUDA_SPARSE_CONV_WARP;
 }
 
 }  // namespace
@@ -97,7 +105,13 @@ extern "C" pcops_status pcops_sparse_conv_cuda(pcops_context* ctx,
   c.relu = a->relu;
   PCOPS_TRY(in_pieces(ctx, a->feats, a->map.rows_in, a->channels_in * element, &c.feats));
   if (a->residual) PCOPS_TRY(in_pieces(ctx, a->residual, a->map.rows_out, out_bytes, &c.residual));
-  const ConvolutionKernel kernel = choose_kernel(device_info(ctx), *a, c);
+  const DeviceInfo device = device_info(ctx);
+  const pcops_kernel chosen = PCOPS_CHOOSE(fastest, can_run, *a, c.whole_pieces, device);
+  pcops_note_kernel(chosen);
+  const ConvolutionKernel kernel =
+      chosen == CUDA_SPARSE_CONV_TILES
+          ? tile_convolution(c, a->dtype, uses_tensor_cores(*a), device)
+          : warp_convolution(c, a->dtype, uses_tensor_cores(*a));
   c.layout = kernel.layout;
   c.column_blocks = kernel.column_blocks;
   PCOPS_TRY(

@@ -49,11 +49,26 @@ __global__ void __launch_bounds__(kThreads)
 // Whole waves of blocks: enough slots that offsets of unequal size even out, and few enough that
 // writing their sums costs less than computing them.
 int64_t slot_count(const pcops_neighbor_table& map, int64_t wave) {
-  const int64_t wanted = pcops_round_up(4 * map.offsets, wave);
-  const int64_t worthwhile = map.offsets + map.offsets * map.rows_out / 2048;
+  constexpr int64_t kSlotsPerOffset = 4, kLeastRowsPerSlot = 2048;
+  const int64_t wanted = pcops_round_up(kSlotsPerOffset * map.offsets, wave);
+  const int64_t worthwhile = map.offsets + map.offsets * map.rows_out / kLeastRowsPerSlot;
   const int64_t slots =
       pcops_min(wanted, worthwhile < wave ? worthwhile : worthwhile / wave * wave);
   return pcops_max(slots, map.offsets);
+}
+
+bool can_run(pcops_kernel kernel, const pcops_sparse_weight_grad_args& a) {
+  return kernel == CUDA_WEIGHT_GRAD_WARP || pcops_dtype_size(a.dtype) == 2;
+}
+
+// A panel holds 64 channels. Panels pay once both sides fill over half of one, and one side more
+// than a whole one. The crossover is an H100's: `python -m benchmarks.kernels weight_grad`.
+pcops_kernel fastest(const pcops_sparse_weight_grad_args& a) {
+  constexpr int64_t kPanelChannels = 64;
+  const bool wide = pcops_min(a.channels_in, a.channels_out) > kPanelChannels / 2 &&
+                    pcops_max(a.channels_in, a.channels_out) > kPanelChannels;
+  return wide && can_run(CUDA_WEIGHT_GRAD_PANELS, a) ? CUDA_WEIGHT_GRAD_PANELS
+                                                     : CUDA_WEIGHT_GRAD_WARP;
 }
 
 }  // namespace
@@ -64,10 +79,11 @@ extern "C" pcops_status pcops_sparse_weight_grad_cuda(pcops_context* ctx,
   using namespace pcops;
   const DeviceInfo device = device_info(ctx);
   const int64_t element = pcops_dtype_size(a->dtype);
-  const bool wide = pcops_min(a->channels_in, a->channels_out) > 32 &&
-                    pcops_max(a->channels_in, a->channels_out) > 64;
-  const WeightGradientKernel kernel =
-      element == 2 && wide ? panel_weight_gradient(*a, device) : warp_weight_gradient(*a);
+  const pcops_kernel chosen = PCOPS_CHOOSE(fastest, can_run, *a);
+  pcops_note_kernel(chosen);
+  const WeightGradientKernel kernel = chosen == CUDA_WEIGHT_GRAD_PANELS
+                                          ? panel_weight_gradient(*a, device)
+                                          : warp_weight_gradient(*a);
 
   WeightGradient g = {
       {reinterpret_cast<const int2*>(a->pairs), static_cast<int>(sparse_pair_lists(&a->map)),

@@ -351,6 +351,14 @@ __global__ void pixel_by_pixel(const __grid_constant__ Args a, int64_t count, bo
   }
 }
 
+// Tiles always win where they fit in shared memory.
+pcops_kernel fastest(bool tiles_fit) {
+  return tiles_fit ? CUDA_PHOTOMETRIC_TILES : CUDA_PHOTOMETRIC_PIXELS;
+}
+bool can_run(pcops_kernel kernel, bool tiles_fit) {
+  return tiles_fit || kernel == CUDA_PHOTOMETRIC_PIXELS;
+}
+
 template <typename T>
 pcops_status run(pcops_context* ctx, const Args& a, bool backward) {
   using R = Real<T>;
@@ -361,7 +369,10 @@ pcops_status run(pcops_context* ctx, const Args& a, bool backward) {
                          : Tiles(a, a.batch, kBoxColumns, a.block - 1);
   const int64_t elements =
       census ? (2 + backward) * t.size() : t.size() + t.rows * int64_t{kBoxColumns + 1};
-  if (elements > device_info(ctx).shared_bytes / int64_t{sizeof(R)} || a.channels == 0) {
+  const bool fit = elements <= device_info(ctx).shared_bytes / int64_t{sizeof(R)} && a.channels > 0;
+  const pcops_kernel kernel = PCOPS_CHOOSE(fastest, can_run, fit);
+  pcops_note_kernel(kernel);
+  if (kernel == CUDA_PHOTOMETRIC_PIXELS) {
     const int64_t count = planes * a.height * a.width;
     return launch(ctx, pixel_by_pixel<R>, {blocks_for(count, 128), 128}, a, count, backward, scale);
   }

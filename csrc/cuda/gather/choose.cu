@@ -1,0 +1,109 @@
+// Chooses the gather kernels. The costs were fitted to times on an H100, and the limits are
+// crossovers there: `python -m benchmarks.kernels gather` repeats the comparison.
+#include "cuda/gather/choose.cuh"
+
+#include "cuda/gather/backward.cuh"
+
+namespace pcops {
+namespace {
+
+// With more points than this for each read, copying whole rows into shared memory costs more than
+// fetching a sector for each read.
+constexpr int64_t kMostPointsPerRead = 4;
+// Interleaving costs this many sector reads for each sector that it moves, and for its launch.
+constexpr double kInterleaveSector = 4, kInterleaveLaunch = 1e6;
+
+// The gradients' costs in microseconds, beyond one pass over the output. Only their order counts.
+// An entry is an element of `idx`, and a term is an entry in one channel. Atomics count by slabs.
+constexpr double kSortedFixed = 45, kSortedPerEntry = 45e-6, kSortedPerTerm = 6e-6;
+constexpr double kTilesFixed = 7, kTilesPerStep = 1.8;
+constexpr double kAtomicsFixed = 12, kAtomicsPerEntry = 16e-6, kAtomicsPerPoint = 35e-6;
+// With one tile every block sorts for itself, which pays only while blocks are few or write much.
+constexpr int kMostOneTileBlocksPerMultiprocessor = 4;
+
+bool reads_densely(const pcops_gather_args& a) {
+  return a.points > 0 && kMostPointsPerRead * a.columns * a.neighbors >= a.points;
+}
+
+pcops_kernel kernel_of(Source source, pcops_kernel direct) {
+  return static_cast<pcops_kernel>(direct + static_cast<int>(source));
+}
+
+pcops_kernel fastest_source(const pcops_gather_args& a, pcops_kernel direct, bool fits) {
+  if (fits && reads_densely(a)) return kernel_of(Source::kStaged, direct);
+  const int width = kSectorBytes / pcops_dtype_size(a.dtype);
+  const auto reads = static_cast<double>(a.columns * a.neighbors);
+  const auto slabs = static_cast<double>(pcops_ceil_div(a.channels, width));
+  const double saved = reads * (static_cast<double>(a.channels) - slabs);
+  const double spent = kInterleaveSector * slabs * static_cast<double>(a.points);
+  const bool pays =
+      a.points > 0 && static_cast<double>(a.batch) * (saved - spent) > kInterleaveLaunch;
+  return pays ? kernel_of(Source::kInterleaved, direct) : direct;
+}
+
+bool source_can_run(pcops_kernel kernel, const pcops_gather_args& a, pcops_kernel direct,
+                    bool fits) {
+  if (kernel == direct) return true;
+  return a.points > 0 && a.neighbors > 0 && (fits || kernel != kernel_of(Source::kStaged, direct));
+}
+
+bool gradient_can_run(pcops_kernel kernel, const pcops_gather_args& a, const DeviceInfo&) {
+  switch (kernel) {
+    case CUDA_GATHER_BACKWARD_IN_PLACE:
+      return !a.deterministic && a.accumulate && !a.weight && pcops_dtype_size(a.dtype) >= 4;
+    case CUDA_GATHER_BACKWARD_ATOMICS:
+      return !a.deterministic;
+    case CUDA_GATHER_BACKWARD_ONE_TILE:
+      return a.columns * a.neighbors <= scatter::kTile && scatter::tiles_can_run(a);
+    case CUDA_GATHER_BACKWARD_TILES:
+      return scatter::tiles_can_run(a);
+    default:
+      return true;
+  }
+}
+
+pcops_kernel fastest_gradient(const pcops_gather_args& a, const DeviceInfo& device) {
+  const auto can_run = [&](pcops_kernel kernel) { return gradient_can_run(kernel, a, device); };
+  if (can_run(CUDA_GATHER_BACKWARD_IN_PLACE) && !reads_densely(a))
+    return CUDA_GATHER_BACKWARD_IN_PLACE;
+  const int64_t blocks = scatter::even_windows(a).blocks(a.batch);
+  if (can_run(CUDA_GATHER_BACKWARD_ONE_TILE) &&
+      (a.points > scatter::kMaxWindow ||
+       blocks <= kMostOneTileBlocksPerMultiprocessor * device.multiprocessors)) {
+    return CUDA_GATHER_BACKWARD_ONE_TILE;
+  }
+  const auto entries = static_cast<double>(a.batch * a.columns * a.neighbors);
+  const double sorted =
+      kSortedFixed + kSortedPerEntry * entries + kSortedPerTerm * (entries * a.channels);
+  double tiles = INFINITY;
+  if (can_run(CUDA_GATHER_BACKWARD_TILES)) {
+    // Two blocks share a multiprocessor, and each takes its cloud's tiles one after another.
+    const int64_t steps =
+        pcops_ceil_div(blocks, 2 * device.multiprocessors) * scatter::tile_count(a);
+    tiles = kTilesFixed + kTilesPerStep * static_cast<double>(steps);
+  }
+  const auto slabs = static_cast<double>(pcops_ceil_div(a.channels, scatter::kAtomicWidth));
+  const double atomics = kAtomicsFixed + kAtomicsPerEntry * slabs * entries +
+                         kAtomicsPerPoint * (slabs * a.batch * a.points);
+  if (can_run(CUDA_GATHER_BACKWARD_ATOMICS) && atomics < fmin(tiles, sorted))
+    return CUDA_GATHER_BACKWARD_ATOMICS;
+  return tiles <= sorted ? CUDA_GATHER_BACKWARD_TILES : CUDA_GATHER_BACKWARD_SORTED;
+}
+
+}  // namespace
+
+Source choose_source(const pcops_gather_args& a, const DeviceInfo& device, pcops_kernel direct,
+                     int64_t staged_bytes) {
+  const bool fits = staged_bytes <= device.shared_bytes;
+  const pcops_kernel kernel = PCOPS_CHOOSE(fastest_source, source_can_run, a, direct, fits);
+  pcops_note_kernel(kernel);
+  return static_cast<Source>(kernel - direct);
+}
+
+pcops_kernel choose_gradient(const pcops_gather_args& a, const DeviceInfo& device) {
+  const pcops_kernel kernel = PCOPS_CHOOSE(fastest_gradient, gradient_can_run, a, device);
+  pcops_note_kernel(kernel);
+  return kernel;
+}
+
+}  // namespace pcops
