@@ -1,3 +1,4 @@
+// Checks and dispatches batch normalisation.
 #include "pcops/batch_norm.h"
 
 #include "api/dispatch.h"

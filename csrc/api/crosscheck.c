@@ -1,3 +1,4 @@
+// Checks and dispatches the cross-check of two index maps.
 #include "pcops/crosscheck.h"
 
 #include "api/dispatch.h"

@@ -1,3 +1,4 @@
+// Checks and dispatches extrusion.
 #include "pcops/extrude.h"
 
 #include "api/dispatch.h"

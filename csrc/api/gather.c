@@ -1,3 +1,4 @@
+// Checks and dispatches gathering, interpolation and their gradients.
 #include "pcops/gather.h"
 
 #include "api/dispatch.h"

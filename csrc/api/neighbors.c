@@ -1,3 +1,4 @@
+// Checks and dispatches the neighbour searches, and composes the chamfer distance from them.
 #include "common/neighbors/search.h"
 
 #include "api/dispatch.h"

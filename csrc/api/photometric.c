@@ -1,3 +1,4 @@
+// Checks and dispatches the photometric losses.
 #include "pcops/photometric.h"
 
 #include "api/dispatch.h"

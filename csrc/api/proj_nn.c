@@ -1,3 +1,4 @@
+// Checks and dispatches the projective neighbour search.
 #include "pcops/proj_nn.h"
 
 #include "api/dispatch.h"

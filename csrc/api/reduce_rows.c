@@ -1,3 +1,4 @@
+// Checks and dispatches row reductions.
 #include "pcops/reduce_rows.h"
 
 #include "api/dispatch.h"

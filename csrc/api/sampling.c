@@ -1,3 +1,4 @@
+// Checks and dispatches furthest point sampling.
 #include "api/sampling.h"
 
 PCOPS_DISPATCHER(run_furthest_point_sample, pcops_furthest_point_sample,

@@ -1,3 +1,4 @@
+// Checks and dispatches sparse convolution, and what is derived from its maps.
 #include "common/sparse_conv/table.h"
 
 #include "api/dispatch.h"

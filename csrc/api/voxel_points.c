@@ -1,3 +1,4 @@
+// Checks and dispatches the moves between points and voxels.
 #include "pcops/voxel_points.h"
 
 #include <math.h>

@@ -1,3 +1,4 @@
+// Checks and dispatches the building of neighbour tables and new voxels.
 #include "pcops/voxels.h"
 
 #include "api/dispatch.h"

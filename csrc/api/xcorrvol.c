@@ -1,3 +1,4 @@
+// Checks and dispatches the correlation volume.
 #include "pcops/xcorrvol.h"
 
 #include "api/dispatch.h"

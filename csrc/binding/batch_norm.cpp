@@ -1,3 +1,4 @@
+// The raw operators of batch normalisation.
 #include "pcops/batch_norm.h"
 
 #include "binding/call.h"

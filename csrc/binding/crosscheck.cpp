@@ -1,3 +1,4 @@
+// The raw operator that cross-checks two index maps.
 #include "pcops/crosscheck.h"
 
 #include "binding/call.h"

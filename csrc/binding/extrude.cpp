@@ -1,3 +1,4 @@
+// The raw operators of extrusion.
 #include "pcops/extrude.h"
 
 #include "binding/call.h"

@@ -1,3 +1,4 @@
+// The raw operators that gather, group and interpolate.
 #include "pcops/gather.h"
 
 #include "binding/call.h"

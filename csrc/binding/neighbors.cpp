@@ -1,3 +1,4 @@
+// The raw operators of the neighbour searches.
 #include "pcops/neighbors.h"
 
 #include "binding/clouds.h"

@@ -1,3 +1,4 @@
+// The raw operator that reduces rows.
 #include "pcops/reduce_rows.h"
 
 #include "binding/call.h"

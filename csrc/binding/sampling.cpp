@@ -1,3 +1,4 @@
+// The raw operator of furthest point sampling.
 #include "pcops/sampling.h"
 
 #include "binding/call.h"

@@ -1,3 +1,4 @@
+// The raw operators of sparse convolution.
 #include "pcops/sparse_conv.h"
 
 #include "binding/call.h"

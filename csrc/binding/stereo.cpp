@@ -1,3 +1,4 @@
+// The raw operators on pairs of images.
 #include "binding/call.h"
 #include "pcops/photometric.h"
 #include "pcops/proj_nn.h"

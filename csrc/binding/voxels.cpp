@@ -1,3 +1,4 @@
+// The raw operators on voxel coordinates.
 #include "pcops/voxels.h"
 
 #include <bit>

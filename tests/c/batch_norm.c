@@ -1,3 +1,4 @@
+// Batch normalisation.
 #include "harness.h"
 
 enum { ROWS = 1031, CHANNELS = 19, COUNT = ROWS * CHANNELS };

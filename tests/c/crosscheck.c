@@ -1,3 +1,4 @@
+// The cross-check of two index maps.
 #include "harness.h"
 
 void test_crosscheck(pcops_context* ctx) {

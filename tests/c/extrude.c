@@ -1,3 +1,4 @@
+// Extrusion.
 #include "harness.h"
 
 void test_extrude(pcops_context* ctx) {

@@ -1,3 +1,4 @@
+// Gathering, interpolation and their gradients.
 #include <string.h>
 
 #include "harness.h"

@@ -1,3 +1,4 @@
+// The context, allocator and main loop of the C tests.
 #define _POSIX_C_SOURCE 200112L
 #include "harness.h"
 

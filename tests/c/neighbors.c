@@ -1,3 +1,4 @@
+// The neighbour searches.
 #include <math.h>
 
 #include "harness.h"

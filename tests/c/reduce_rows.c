@@ -1,3 +1,4 @@
+// Row reductions.
 #include "harness.h"
 
 enum { NAMED = 13, WIDTH = 3001, DEPTH = 3, CHANNELS = 19 };

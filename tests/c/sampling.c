@@ -1,3 +1,4 @@
+// Furthest point sampling.
 #include <math.h>
 
 #include "harness.h"

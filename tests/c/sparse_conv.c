@@ -1,3 +1,4 @@
+// Sparse convolution.
 #include <string.h>
 
 #include "harness.h"

@@ -1,3 +1,4 @@
+// The operators on pairs of images.
 #include <math.h>
 
 #include "harness.h"

@@ -1,3 +1,4 @@
+// Neighbour tables and new voxels.
 #include <math.h>
 #include <string.h>
 

@@ -1,3 +1,4 @@
+// How many levels of a column are filled, on both devices.
 #ifndef PCOPS_COMMON_EXTRUDE_COLUMNS_H
 #define PCOPS_COMMON_EXTRUDE_COLUMNS_H
 

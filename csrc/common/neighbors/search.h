@@ -30,8 +30,8 @@ PCOPS_INLINE bool pcops_is_self_search(const pcops_cloud_pairs* pairs) {
 // index. This judges from the `hits` among the first `scanned` of `n` points: reading on costs
 // about k * scanned / hits, and the index about 8 for each point in the ball.
 PCOPS_INLINE bool pcops_ball_is_dense(int hits, int scanned, int n, int k) {
-  const float share = (float)hits / (float)scanned;
-  return share * 256 > 1 && 8 * share * share * (float)n > (float)k;
+  const float fraction = (float)hits / (float)scanned;
+  return fraction * 256 > 1 && 8 * fraction * fraction * (float)n > (float)k;
 }
 
 #endif

@@ -1,3 +1,4 @@
+// What an entry of a row reduction's table stands for, on both devices.
 #ifndef PCOPS_COMMON_ROWS_REDUCE_H
 #define PCOPS_COMMON_ROWS_REDUCE_H
 

@@ -54,15 +54,15 @@ PCOPS_INLINE int times_read(int centre, int pixel, int size, int block) {
 // Adds to `sum` the unscaled loss of (y, x) in one plane.
 PCOPS_GENERIC void add_pixel_loss(real* sum, const pcops_photometric_args* a, int64_t plane, int y,
                                   int x) {
-  const int h = (int)a->height, w = (int)a->width, block = (int)a->block, reach = block / 2;
+  const int h = (int)a->height, w = (int)a->width, block = (int)a->block, halo = block / 2;
   const bool census = is_census(a->kind);
   real centre[2] = {0, 0}, pixel[2];
   for (int s = 0; s < 2 && census; s++) {
     load_element(&centre[s], a->images[s], a->dtype, (plane * h + y) * w + x);
   }
-  for (int v = y < reach ? 0 : y - reach; v < h && v < y - reach + block; v++) {
+  for (int v = y < halo ? 0 : y - halo; v < h && v < y - halo + block; v++) {
     real row = 0;
-    for (int u = x < reach ? 0 : x - reach; u < w && u < x - reach + block; u++) {
+    for (int u = x < halo ? 0 : x - halo; u < w && u < x - halo + block; u++) {
       for (int s = 0; s < 2; s++) {
         load_element(&pixel[s], a->images[s], a->dtype, (plane * h + v) * w + u);
       }
@@ -78,7 +78,7 @@ PCOPS_GENERIC void add_pixel_loss(real* sum, const pcops_photometric_args* a, in
 // symmetric in its two pixels, so the pixel's own window and those that hold it share one slope.
 PCOPS_GENERIC void add_pixel_gradient(real* sum, const pcops_photometric_args* a, int side,
                                       int64_t plane, int y, int x) {
-  const int h = (int)a->height, w = (int)a->width, block = (int)a->block, reach = block / 2;
+  const int h = (int)a->height, w = (int)a->width, block = (int)a->block, halo = block / 2;
   const void *own = a->images[side], *other = a->images[1 - side];
   const int64_t image = plane / a->channels;
   const bool squared = is_squared(a->kind);
@@ -86,11 +86,11 @@ PCOPS_GENERIC void add_pixel_gradient(real* sum, const pcops_photometric_args* a
   load_element(&own_here, own, a->dtype, (plane * h + y) * w + x);
   load_element(&other_here, other, a->dtype, (plane * h + y) * w + x);
   load_element(&grad_here, a->loss, a->dtype, (image * h + y) * w + x);
-  for (int v = y < reach ? 0 : y - reach; v < h && v <= y + reach; v++) {
+  for (int v = y < halo ? 0 : y - halo; v < h && v <= y + halo; v++) {
     const real rows_there = (real)times_read(v, y, h, block);
     const real rows_here = (real)times_read(y, v, h, block);
     real row = 0;
-    for (int u = x < reach ? 0 : x - reach; u < w && u <= x + reach; u++) {
+    for (int u = x < halo ? 0 : x - halo; u < w && u <= x + halo; u++) {
       real own_there, other_there, weight;
       load_element(&weight, a->loss, a->dtype, (image * h + v) * w + u);
       weight *= rows_there * (real)times_read(u, x, w, block);

@@ -1,3 +1,4 @@
+// Projects a point to its pixel and clips its patch, on both devices.
 #ifndef PCOPS_COMMON_STEREO_PROJ_NN_H
 #define PCOPS_COMMON_STEREO_PROJ_NN_H
 

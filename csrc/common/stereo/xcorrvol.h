@@ -20,7 +20,7 @@
 // Where norm0 * norm1 + eps is below this share of n * mean0 * mean1, cancellation could cost a
 // correlation 1e-4 (1e-10 for float64 images), and centred_dot takes over. Only two windows that
 // both vary by about a millionth (a thousandth) of their level get there.
-PCOPS_INLINE float xcorr_trusted_share(bool wide) { return wide ? 0x1p-20F : 0x1p-37F; }
+PCOPS_INLINE float xcorr_trusted_fraction(bool wide) { return wide ? 0x1p-20F : 0x1p-37F; }
 
 PCOPS_INLINE double centred_dot(const double* a, int64_t a_pitch, double a_mean, const double* b,
                                 int64_t b_pitch, double b_mean, int block) {

@@ -1,4 +1,5 @@
-// A filter that tells which voxels of a box may exist, for most neighbours do not.
+// A blocked Bloom filter that tells which voxels of a box may exist. Most neighbours do not, and so
+// need no look-up in the hash set.
 //
 // Space is cut into bricks of 4 x 4 x 4 voxels, a dilation apart. Each is hashed to a word, in
 // which its voxels clear bit 16 x + 4 y + z. A box of that size, anywhere, is cut from up to eight

@@ -1,7 +1,8 @@
 // The steps of pcops_voxel_count and pcops_link_voxels.
 //
-// Each row is expanded into `fanout` candidates, one for each voxel that it may reach. Of equal
-// candidates, the first to enter a set leads the others: leaders are counted, or sorted.
+// Each row is expanded into `fanout` candidates, one for each voxel that it may reach. A hash set
+// removes the duplicates: of equal candidates, the first to be inserted is their *leader*. Counting
+// the leaders gives the number of output voxels, and sorting them gives their order.
 #ifndef PCOPS_COMMON_VOXELS_LINK_H
 #define PCOPS_COMMON_VOXELS_LINK_H
 

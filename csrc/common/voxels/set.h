@@ -1,4 +1,4 @@
-// A hash set over the rows of an array of voxels.
+// An open-addressed hash set over the rows of an array of voxels.
 //
 // A slot holds a row number under as many bits of the voxel's hash as fit. The voxel itself stays
 // in the array, so no coordinate is ever packed or cut short. Slots come in buckets of four, which

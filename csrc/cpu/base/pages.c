@@ -1,3 +1,4 @@
+// Asks Linux for transparent huge pages.
 #define _DEFAULT_SOURCE  // NOLINT(bugprone-reserved-identifier): strict C11 hides madvise
 #include "cpu/base/pages.h"
 

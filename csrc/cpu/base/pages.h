@@ -1,3 +1,4 @@
+// Huge pages for large outputs.
 #ifndef PCOPS_CPU_BASE_PAGES_H
 #define PCOPS_CPU_BASE_PAGES_H
 

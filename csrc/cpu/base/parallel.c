@@ -1,3 +1,4 @@
+// Deals a loop's chunks to the workers through an atomic counter.
 #include "cpu/base/parallel.h"
 
 #include <stdatomic.h>

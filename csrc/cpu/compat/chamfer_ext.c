@@ -1,5 +1,6 @@
-// Variants: any
 // Writes the chamfer extension's distances and indices.
+//
+// Variants: any
 #include "common/compat/chamfer_ext.h"
 
 #include "cpu/base/parallel.h"

@@ -1,5 +1,6 @@
-// Variants: f32 f64
 // Furthest point sampling from a matrix of distances, a thread to a matrix.
+//
+// Variants: f32 f64
 #include "pcops/compat/mmcv.h"
 #include "common/compat/tie_order.h"
 #include "cpu/base/parallel.h"

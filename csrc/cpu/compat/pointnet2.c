@@ -1,5 +1,6 @@
-// Variants: f32 f64
 // Reorders clouds for the PointNet++ order of ties, and pads native neighbours as it did.
+//
+// Variants: f32 f64
 #include "common/compat/pointnet2.h"
 
 #include "cpu/base/parallel.h"

@@ -1,5 +1,6 @@
-// Variants: any
 // torchsparse's operators, as loops over their shared formulas.
+//
+// Variants: any
 #include "common/compat/torchsparse.h"
 
 #include "cpu/base/parallel.h"

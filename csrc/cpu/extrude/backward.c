@@ -1,3 +1,5 @@
+// The gradient of extrusion: each column's sum over its filled levels.
+//
 // Variants: f32 f64 f16 bf16
 #include "common/extrude/columns.h"
 #include "cpu/base/parallel.h"

@@ -1,4 +1,5 @@
 // Extrusion only moves labels, so their size is all that matters.
+//
 // Variants: any
 #include "common/extrude/columns.h"
 

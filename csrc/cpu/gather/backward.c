@@ -1,3 +1,5 @@
+// The features' gradient: a scatter-add in which each thread owns its channels.
+//
 // Variants: f32 f64 f16 bf16
 #include "cpu/base/pages.h"
 #include "cpu/gather/gather.h"

@@ -1,3 +1,5 @@
+// Gathering, grouping and interpolation.
+//
 // Variants: f32 f64 f16 bf16
 #include "cpu/base/pages.h"
 #include "cpu/gather/gather.h"

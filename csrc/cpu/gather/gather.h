@@ -1,3 +1,5 @@
+// What the gather loops share: how a call is cut into tasks.
+//
 // Where points are read many times, LANES channels are first transposed into a table with one
 // vector for each point. Otherwise each channel is a scalar loop. Both forms add the same products
 // in the same order, so the choice between them never shows in a result.

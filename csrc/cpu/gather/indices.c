@@ -1,3 +1,4 @@
+// Checks and narrows a call's indices once, and orders them for prefetching.
 #include "cpu/gather/indices.h"
 
 #include <string.h>

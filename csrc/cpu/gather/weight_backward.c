@@ -1,3 +1,5 @@
+// The gradient of interpolation's weights.
+//
 // Variants: f32 f64 f16 bf16
 #include "cpu/base/parallel.h"
 #include "cpu/base/simd.h"

@@ -1,3 +1,5 @@
+// The gradient of the squared distances to neighbours.
+//
 // Variants: f32 f64
 #include "common/neighbors/search.h"
 #include "cpu/base/parallel.h"

@@ -1,5 +1,6 @@
-// Variants: f32 f64
 // Ball query: reads points in order while that fills a ball quickly, and then walks the tree.
+//
+// Variants: f32 f64
 #include "cpu/neighbors/search.h"
 
 // A ball reads this many points in order before it judges whether to go on so.

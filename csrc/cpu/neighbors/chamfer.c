@@ -1,3 +1,5 @@
+// The means of the chamfer distance.
+//
 // Variants: f32 f64
 #include "common/neighbors/search.h"
 #include "cpu/base/simd.h"

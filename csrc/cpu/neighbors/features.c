@@ -1,3 +1,5 @@
+// kNN in more than three dimensions, by brute force.
+//
 // Variants: f32 f64
 #include "cpu/base/parallel.h"
 #include "cpu/neighbors/index.h"

@@ -1,3 +1,5 @@
+// Orders each cloud's points along the Hilbert curve, by a radix sort.
+//
 // Variants: f32 f64
 #include "common/neighbors/hilbert.h"
 #include "cpu/base/parallel.h"

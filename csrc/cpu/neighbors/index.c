@@ -1,3 +1,5 @@
+// Builds the leaves and boxes of the spatial index, from points that are already in order.
+//
 // Variants: f32 f64
 #include "cpu/neighbors/index.h"
 

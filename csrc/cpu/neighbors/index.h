@@ -1,5 +1,5 @@
-// Clouds of up to three dimensions in Hilbert order, cut into leaves under a tree of boxes.
-// For files that are built in the variants f32 and f64.
+// Clouds of up to three dimensions in Hilbert order, cut into leaves under a bounding volume
+// hierarchy (BVH). For files that are built in the variants f32 and f64.
 #ifndef PCOPS_CPU_NEIGHBORS_INDEX_H
 #define PCOPS_CPU_NEIGHBORS_INDEX_H
 

@@ -1,5 +1,6 @@
-// Variants: f32 f64
 // kNN in up to three dimensions.
+//
+// Variants: f32 f64
 #include "cpu/neighbors/search.h"
 
 // The least of `count` values, passing over NaN, and the places that hold it.

@@ -1,6 +1,8 @@
-// Variants: f32 f64
+// kNN for a small k, with one query to each vector lane.
 // Queries that are close on the curve reach the same leaves, so a packet of them shares one walk
 // and its mispredicted branches.
+//
+// Variants: f32 f64
 #include "cpu/neighbors/packets.h"
 
 #include "cpu/base/parallel.h"
@@ -118,7 +120,7 @@ PCOPS_INLINE vreal gap(vreal low, vreal high, vreal from, vreal to) {
 // Returns the children that are within reach of the packet's box, and stores the order in which to
 // visit them: the nearer to the packet's middle, the lower.
 PCOPS_INLINE unsigned survey(const packet* p, const node* boxes, real* turns) {
-  const vreal reach = vsplat(vhighest(p->best[p->k - 1].dist2));
+  const vreal max_dist2 = vsplat(vhighest(p->best[p->k - 1].dist2));
   unsigned near = 0;
   for (int i = 0; i < NODE_CHILDREN; i += LANES) {
     vreal apart[3], inner[3], outer[3];
@@ -129,7 +131,7 @@ PCOPS_INLINE unsigned survey(const packet* p, const node* boxes, real* turns) {
       inner[axis] = gap(low, high, middle, middle);
       outer[axis] = vmax(middle - low, high - middle);
     }
-    near |= vbits(vle(vdist2(apart[0], apart[1], apart[2]), reach)) << i;
+    near |= vbits(vle(vdist2(apart[0], apart[1], apart[2]), max_dist2)) << i;
     vstore(turns + i, vdist2(inner[0], inner[1], inner[2]) +
                           vdist2(outer[0], outer[1], outer[2]) * (real)0.02);
   }

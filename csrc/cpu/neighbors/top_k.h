@@ -1,5 +1,5 @@
-// Keeps the k lowest (key, index) pairs of a stream: pairs under the bound are appended, and now
-// and then sorted and cut back to k, which tightens the bound.
+// Top-k selection. Keeps the k lowest (key, index) pairs of a stream: pairs under the bound are
+// appended, and now and then sorted and cut back to k, which tightens the bound.
 #ifndef PCOPS_CPU_NEIGHBORS_TOP_K_H
 #define PCOPS_CPU_NEIGHBORS_TOP_K_H
 

@@ -1,3 +1,5 @@
+// Batch normalisation of rows, with channels in the vector lanes.
+//
 // Variants: f32 f64 f16 bf16
 #include "common/rows/batch_norm.h"
 #include "cpu/base/pages.h"

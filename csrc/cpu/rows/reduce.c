@@ -1,3 +1,5 @@
+// Row reductions. Scattering first inverts the table by a counting sort.
+//
 // Variants: f32 f64 f16 bf16
 #include "common/rows/reduce.h"
 #include "cpu/base/pages.h"

@@ -1,5 +1,6 @@
-// Variants: f32 f64
 // Chooses a sampler. The limits are crossovers on x86-64: `python -m benchmarks.kernels sampling`.
+//
+// Variants: f32 f64
 #include "common/kernels.h"
 #include "cpu/sampling/tree.h"
 
@@ -12,7 +13,7 @@ enum {
 };
 
 static int threads_per_cloud(const sampling_args* a, int threads) {
-  return (int)pcops_min(pcops_min(threads / a->batch, a->n / POINTS_PER_THREAD), MAX_SHARES);
+  return (int)pcops_min(pcops_min(threads / a->batch, a->n / POINTS_PER_THREAD), MAX_PARTITIONS);
 }
 
 static bool can_run(pcops_kernel kernel, const sampling_args* a, int threads) {

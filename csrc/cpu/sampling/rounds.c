@@ -1,18 +1,20 @@
-// Variants: f32 f64
 // Sampling in rounds, so that threads can share a cloud and meet once for many samples.
 //
-// Distances only fall. So if the candidates are all the points that reach some threshold, sampling
-// among them alone is exact for as long as the samples reach it too. In a round, each thread finds
-// that same run of samples, applies it to its share of the tree, and offers its best points.
+// The candidates are all the points whose distance reaches some threshold. Distances only fall, so
+// every other point stays below it, and a sample chosen among the candidates alone is the true one
+// for as long as its own distance reaches the threshold. In a round, every thread finds that same
+// run of samples, applies it to its partition of the tree, and selects its best points again.
+//
+// Variants: f32 f64
 #include "cpu/sampling/tree.h"
 
 enum {
   // Every thread samples among all the candidates, so more of them soon cost more than they save.
   USUAL_CANDIDATES = 128,
-  LEAST_QUOTA = 16,  // that a share may offer
-  CANDIDATES = MAX_SHARES * LEAST_QUOTA,
+  LEAST_QUOTA = 16,  // that a partition may select
+  CANDIDATES = MAX_PARTITIONS * LEAST_QUOTA,
   WORD = 64,   // candidates whose ties are found at once
-  GROUPS = 8,  // the most parents in a share: enough subtrees to even out the work
+  GROUPS = 8,  // the most parents in a partition: enough subtrees to even out the work
 };
 
 typedef struct {
@@ -21,26 +23,28 @@ typedef struct {
   point at;
 } candidate;
 
-// Every point of a share that reaches the threshold. A full list is a heap, with the last on top.
+// Every point of a partition that reaches the threshold. A full list is a heap, with the last on
+// top.
 typedef struct {
   _Alignas(64) candidate threshold;
   int count;
   candidate list[USUAL_CANDIDATES / 2];
-} offer;
+} selection;
 
-// Share s of S owns nodes s, s + S, ... of one level, and gathers them under parents of its own.
+// Partition s of S owns nodes s, s + S, ... of one level, and gathers them under parents of its
+// own.
 typedef struct {
-  offer offers[2];  // of alternate rounds
+  selection selections[2];  // of alternate rounds
   _Alignas(64) node parents[GROUPS];
   summary summaries[GROUPS];
   sampled_cloud cloud;
   real window;  // how far below its top distance to look, as a fraction of it
   bool done;
-} share;
+} partition;
 
 typedef struct {
   tree trees;
-  share* shares;  // (batch, share_count)
+  partition* partitions;  // (batch, share_count)
   int share_count, level, groups;
   int64_t round;
 } job;
@@ -53,7 +57,7 @@ PCOPS_INLINE int64_t subtree_of(const job* work, int s, int group, int child) {
   return ((int64_t)group * NODE_CHILDREN + child) * work->share_count + s;
 }
 
-static void open_share(const job* work, const tree* t, share* own, int s) {
+static void open_partition(const job* work, const tree* t, partition* own, int s) {
   const int64_t* level_start = t->index.level_start + work->level;
   for (int g = 0; g < work->groups; g++) {
     for (int c = 0; c < NODE_CHILDREN; c++) {
@@ -73,7 +77,8 @@ static void open_share(const job* work, const tree* t, share* own, int s) {
 }
 
 // `slot` is as for lower_node.
-static void lower_share(const job* work, const tree* t, share* own, int s, point p, int32_t slot) {
+static void lower_partition(const job* work, const tree* t, partition* own, int s, point p,
+                            int32_t slot) {
   for (int g = 0; g < work->groups; g++) {
     summary* children = own->summaries + g;
     for (unsigned left = reached(own->parents + g, children, p, slot); left; left &= left - 1) {
@@ -85,7 +90,7 @@ static void lower_share(const job* work, const tree* t, share* own, int s, point
   }
 }
 
-static void sift_down(offer* to, int at, candidate moved) {
+static void sift_down(selection* to, int at, candidate moved) {
   for (int child; (child = 2 * at + 1) < to->count; at = child) {
     child += child + 1 < to->count && precedes(to->list[child], to->list[child + 1]);
     if (!precedes(moved, to->list[child])) break;
@@ -94,7 +99,7 @@ static void sift_down(offer* to, int at, candidate moved) {
   to->list[at] = moved;
 }
 
-static void add_candidate(offer* to, int quota, candidate next) {
+static void add_candidate(selection* to, int quota, candidate next) {
   if (to->count == quota) {
     sift_down(to, 0, next);
   } else {
@@ -111,7 +116,7 @@ PCOPS_INLINE uint32_t reaching(const real* nearest, int count, real least) {
   return mask;
 }
 
-static void offer_leaf(const tree* t, int64_t place, offer* to, int quota) {
+static void select_leaf(const tree* t, int64_t place, selection* to, int quota) {
   const int32_t first = (int32_t)(place * LEAF_POINTS);
   uint32_t left = reaching(t->nearest + first, LEAF_POINTS, to->threshold.nearest);
   for (; left; left &= left - 1) {
@@ -122,8 +127,8 @@ static void offer_leaf(const tree* t, int64_t place, offer* to, int quota) {
 }
 
 // The children lie on `level`, where -1 is the leaves, at `first`, `first + step`, ...
-static void offer_children(const tree* t, const summary* children, int level, int64_t first,
-                           int64_t step, offer* to, int quota) {
+static void select_children(const tree* t, const summary* children, int level, int64_t first,
+                            int64_t step, selection* to, int quota) {
   uint32_t left = reaching(children->nearest, NODE_CHILDREN, to->threshold.nearest);
   for (; left; left &= left - 1) {
     const int c = __builtin_ctz(left);
@@ -132,27 +137,27 @@ static void offer_children(const tree* t, const summary* children, int level, in
     if (!precedes(best, to->threshold)) continue;
     const int64_t place = first + c * step;
     if (level < 0) {
-      offer_leaf(t, place, to, quota);
+      select_leaf(t, place, to, quota);
     } else {
-      offer_children(t, t->summaries + t->index.level_start[level] + place, level - 1,
-                     place * NODE_CHILDREN, 1, to, quota);
+      select_children(t, t->summaries + t->index.level_start[level] + place, level - 1,
+                      place * NODE_CHILDREN, 1, to, quota);
     }
   }
 }
 
-static void make_offer(const job* work, const tree* t, share* own, int s) {
+static void make_selection(const job* work, const tree* t, partition* own, int s) {
   real top = 0;
   for (int g = 0; g < work->groups; g++) {
     const real highest = best_in_node(t, own->summaries + g).nearest;
     if (highest > top) top = highest;
   }
-  offer* to = own->offers + work->round % 2;
+  selection* to = own->selections + work->round % 2;
   to->count = 0;
   to->threshold = (candidate){.nearest = top * (1 - own->window), .index = PCOPS_NO_POINT};
   const int quota = (int)pcops_max(USUAL_CANDIDATES / work->share_count, LEAST_QUOTA);
   for (int g = 0; g < work->groups; g++) {
-    offer_children(t, own->summaries + g, work->level, subtree_of(work, s, g, 0), work->share_count,
-                   to, quota);
+    select_children(t, own->summaries + g, work->level, subtree_of(work, s, g, 0),
+                    work->share_count, to, quota);
   }
   // The next window aims to leave the list short of full, which spares the heap.
   const real spanned = to->threshold.nearest < top ? 1 - to->threshold.nearest / top : 0;
@@ -160,7 +165,7 @@ static void make_offer(const job* work, const tree* t, share* own, int s) {
   own->window = window < (real)0.5 ? window : (real)0.5;
 }
 
-// The offers that reach the highest threshold, padded to whole words.
+// The selected points that reach the highest threshold, padded to whole words.
 typedef struct {
   _Alignas(64) real at[3][CANDIDATES], nearest[CANDIDATES];
   int32_t index[CANDIDATES], slot[CANDIDATES];
@@ -169,15 +174,15 @@ typedef struct {
   candidate threshold;
 } pool;
 
-static void gather_offers(const share* shares, int share_count, int parity, pool* to) {
-  to->threshold = shares->offers[parity].threshold;
+static void gather_selections(const partition* partitions, int share_count, int parity, pool* to) {
+  to->threshold = partitions->selections[parity].threshold;
   for (int s = 1; s < share_count; s++) {
-    const candidate threshold = shares[s].offers[parity].threshold;
+    const candidate threshold = partitions[s].selections[parity].threshold;
     if (precedes(threshold, to->threshold)) to->threshold = threshold;
   }
   int count = 0;
   for (int s = 0; s < share_count; s++) {
-    const offer* from = shares[s].offers + parity;
+    const selection* from = partitions[s].selections + parity;
     for (int i = 0; i < from->count; i++) {
       const candidate next = from->list[i];
       to->at[0][count] = next.at.x;
@@ -240,9 +245,9 @@ static int best_in_pool(const pool* from, real top) {
   return best;
 }
 
-static void take_samples(const job* work, const tree* t, share* own, int s) {
+static void take_samples(const job* work, const tree* t, partition* own, int s) {
   pool candidates;
-  gather_offers(own - s, work->share_count, (int)((work->round - 1) % 2), &candidates);
+  gather_selections(own - s, work->share_count, (int)((work->round - 1) % 2), &candidates);
   sampled_cloud* cloud = &own->cloud;
   own->done = candidates.count == 0;
   int i = best_in_pool(&candidates, lower_pool(&candidates, (point){NAN, NAN, NAN}));
@@ -254,14 +259,14 @@ static void take_samples(const job* work, const tree* t, share* own, int s) {
     // A sample lowers itself to 0, which is out of the way of any other threshold.
     if (candidates.threshold.nearest == 0) candidates.nearest[i] = UNAVAILABLE;
     i = best_in_pool(&candidates, lower_pool(&candidates, p));
-    lower_share(work, t, own, s, p, slot_at_zero);
+    lower_partition(work, t, own, s, p, slot_at_zero);
   }
 }
 
 static void play_round(int64_t begin, int64_t end, void* state) {
   const job* work = state;
   for (int64_t task = begin; task < end; task++) {
-    share* own = work->shares + task;
+    partition* own = work->partitions + task;
     if (own->done) continue;
     const int64_t b = task / work->share_count;
     const int s = (int)(task % work->share_count);
@@ -271,34 +276,35 @@ static void play_round(int64_t begin, int64_t end, void* state) {
     if (work->round > 0) {
       take_samples(work, &t, own, s);
     } else {
-      open_share(work, &t, own, s);
+      open_partition(work, &t, own, s);
       for (int64_t m = 0; m < own->cloud.count; m++) {
-        lower_share(work, &t, own, s, start_point(&own->cloud, m), -1);
+        lower_partition(work, &t, own, s, start_point(&own->cloud, m), -1);
       }
     }
     own->done |= own->cloud.count == own->cloud.samples;
-    if (!own->done) make_offer(work, &t, own, s);
+    if (!own->done) make_selection(work, &t, own, s);
   }
 }
 
 pcops_status PCOPS_VARIANT(pcops_sample_in_rounds)(pcops_context* ctx, const sampling_args* a,
-                                                   tree trees, bool* is_start, int shares) {
-  job work = {.trees = trees, .share_count = shares};
+                                                   tree trees, bool* is_start, int partitions) {
+  job work = {.trees = trees, .share_count = partitions};
   const int64_t* level_start = trees.index.level_start;
-  const int64_t per_group = (int64_t)shares * NODE_CHILDREN;
+  const int64_t per_group = (int64_t)partitions * NODE_CHILDREN;
   for (; level_start[1] - level_start[0] > GROUPS * per_group; level_start++) work.level++;
   work.groups = (int)pcops_ceil_div(level_start[1] - level_start[0], per_group);
-  PCOPS_TRY_ALLOCATE(ctx, work.trees.summaries, a->batch * shares * trees.index.node_count);
-  PCOPS_TRY_ALLOCATE(ctx, work.shares, a->batch * shares);
+  PCOPS_TRY_ALLOCATE(ctx, work.trees.summaries, a->batch * partitions * trees.index.node_count);
+  PCOPS_TRY_ALLOCATE(ctx, work.partitions, a->batch * partitions);
   for (int64_t b = 0; b < a->batch; b++) {
     const sampled_cloud cloud = open_cloud(a, b, ctx->fault, is_start + b * a->n);
-    for (int s = 0; s < shares; s++) work.shares[b * shares + s] = (share){.cloud = cloud};
+    for (int s = 0; s < partitions; s++)
+      work.partitions[b * partitions + s] = (partition){.cloud = cloud};
   }
   for (bool done = false; !done; work.round++) {
-    // Without a queue of tasks in between, a share stays with one thread and in its cache.
-    ctx->parallel_for(a->batch * shares, play_round, &work);
+    // Without a queue of tasks in between, a partition stays with one thread and in its cache.
+    ctx->parallel_for(a->batch * partitions, play_round, &work);
     done = true;
-    for (int64_t b = 0; b < a->batch; b++) done &= work.shares[b * shares].done;
+    for (int64_t b = 0; b < a->batch; b++) done &= work.partitions[b * partitions].done;
   }
   return PCOPS_OK;
 }

@@ -44,8 +44,9 @@ static inline sampled_cloud open_cloud(const sampling_args* a, int64_t b, pcops_
 
 pcops_status PCOPS_VARIANT(pcops_sample_streamed)(pcops_context* ctx, const sampling_args* a);
 
-// For up to three dimensions. More than one thread to a cloud, up to MAX_SHARES, sample in rounds.
+// For up to three dimensions. More than one thread to a cloud, up to MAX_PARTITIONS, sample in
+// rounds.
 pcops_status PCOPS_VARIANT(pcops_sample_in_tree)(pcops_context* ctx, const sampling_args* a,
-                                                 int shares);
+                                                 int partitions);
 
 #endif

@@ -1,5 +1,6 @@
-// Variants: f32 f64
 // Brute-force sampling, which measures every point against every sample.
+//
+// Variants: f32 f64
 #include "cpu/base/parallel.h"
 #include "cpu/sampling/sampling.h"
 

@@ -1,5 +1,6 @@
-// Variants: f32 f64
 // Sampling in the spatial index, a thread to a cloud unless there are threads to spare.
+//
+// Variants: f32 f64
 #include "cpu/sampling/tree.h"
 
 #include "cpu/base/parallel.h"
@@ -34,7 +35,7 @@ static void sample_clouds(void* state, int64_t begin, int64_t end, int worker) {
 }
 
 pcops_status PCOPS_VARIANT(pcops_sample_in_tree)(pcops_context* ctx, const sampling_args* a,
-                                                 int shares) {
+                                                 int partitions) {
   job work = {.args = a, .fault = ctx->fault};
   const pcops_clouds clouds = sampling_clouds(a);
   spatial_index* index = &work.trees.index;
@@ -44,8 +45,8 @@ pcops_status PCOPS_VARIANT(pcops_sample_in_tree)(pcops_context* ctx, const sampl
   const int64_t workers = pcops_min(ctx->threads, a->batch);
   PCOPS_TRY_ALLOCATE(ctx, work.trees.nearest, workers * index->leaf_count * LEAF_POINTS);
   PCOPS_TRY_ALLOCATE(ctx, work.is_start, workers * a->n);
-  if (shares > 1) {
-    return PCOPS_VARIANT(pcops_sample_in_rounds)(ctx, a, work.trees, work.is_start, shares);
+  if (partitions > 1) {
+    return PCOPS_VARIANT(pcops_sample_in_rounds)(ctx, a, work.trees, work.is_start, partitions);
   }
   PCOPS_TRY_ALLOCATE(ctx, work.trees.summaries, workers * index->node_count);
   pcops_parallel(ctx, a->batch, 1, sample_clouds, &work);

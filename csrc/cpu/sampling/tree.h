@@ -137,11 +137,11 @@ PCOPS_INLINE tree tree_of(tree trees, int64_t b, int64_t place) {
   return trees;
 }
 
-enum { MAX_SHARES = 16 };
+enum { MAX_PARTITIONS = 16 };
 
-// Has `shares` threads work on each cloud, which must fill more than one node. `trees.nearest`
+// Has `partitions` threads work on each cloud, which must fill more than one node. `trees.nearest`
 // and `is_start` have room for every cloud; the summaries are not yet allocated.
 pcops_status PCOPS_VARIANT(pcops_sample_in_rounds)(pcops_context* ctx, const sampling_args* a,
-                                                   tree trees, bool* is_start, int shares);
+                                                   tree trees, bool* is_start, int partitions);
 
 #endif

@@ -1,5 +1,8 @@
+// Sparse convolution as an implicit GEMM.
+//
 // A thread owns a block of output rows, whose sums stay in its cache. Offset by offset it lists the
 // block's pairs and multiplies their input rows, read where they lie, by that offset's weights.
+//
 // Variants: f32 f64 f16 bf16
 #include "cpu/base/pages.h"
 #include "cpu/base/parallel.h"
@@ -22,11 +25,11 @@ typedef struct {
   real* weights;  // for each offset and each panel of columns, (channels_in, the panel's width)
   real* bias;     // (width)
   // Each worker's share of these holds a block's sums and a spare row, a widened run of input rows,
-  // a block's pairs, where each offset's pairs end, and a run's wishes.
+  // a block's pairs, where each offset's pairs end, and a run's prefetches.
   real *sums, *widened;
   row_pair* pairs;
   int32_t* ends;
-  const char** wishes;
+  const char** prefetches;
 } job;
 
 PCOPS_INLINE real parameter(const void* data, pcops_dtype dtype, int64_t i) {
@@ -61,20 +64,20 @@ typedef struct {
   int64_t first_row;
   real *sums, *spare, *widened;
   bool fresh;  // `sums` holds nothing yet
-  const char** wishes;
-  const row_pair *wished, *last;
+  const char** prefetches;
+  const row_pair *queued, *last;
 } block;
 
-// Wishes for the input rows of as many later pairs as a run has.
-static wish_list wish_ahead(const job* j, block* b, int64_t count) {
+// Queues prefetches of the input rows of as many later pairs as a run has.
+static prefetch_list queue_next_run(const job* j, block* b, int64_t count) {
   const int64_t depth = j->args->channels_in;
-  wish_list wishes = {b->wishes, b->wishes, 0};
-  for (const row_pair* end = b->wished + pcops_min(count, b->last - b->wished); b->wished < end;) {
-    wish_for_row(&wishes, j->args->feats, b->wished++->in, depth);
+  prefetch_list prefetches = {b->prefetches, b->prefetches, 0};
+  for (const row_pair* end = b->queued + pcops_min(count, b->last - b->queued); b->queued < end;) {
+    queue_row(&prefetches, j->args->feats, b->queued++->in, depth);
   }
   const int64_t tiles = pcops_ceil_div(count, TILE_ROWS) * pcops_ceil_div(j->width, PANEL);
-  spread_wishes(&wishes, tiles * depth);
-  return wishes;
+  spread_prefetches(&prefetches, tiles * depth);
+  return prefetches;
 }
 
 static void multiply_run(const job* j, block* b, int64_t k, const row_pair* pairs, int64_t count) {
@@ -93,7 +96,7 @@ static void multiply_run(const job* j, block* b, int64_t k, const row_pair* pair
     inputs[filled] = inputs[0];
     outputs[filled] = b->spare;
   }
-  wish_list wishes = wish_ahead(j, b, count);
+  prefetch_list prefetches = queue_next_run(j, b, count);
   tile t = {.depth = depth, .left_step = 1, .fresh = b->fresh};
   for (int64_t column = 0; column < j->width; column += PANEL) {
     t.right = j->weights + (k * j->width + column) * depth;
@@ -102,7 +105,7 @@ static void multiply_run(const job* j, block* b, int64_t k, const row_pair* pair
         t.left[m] = inputs[p + m];
         t.sums[m] = outputs[p + m] + column;
       }
-      multiply_tile(&t, pcops_min(PANEL, j->width - column), &wishes);
+      multiply_tile(&t, pcops_min(PANEL, j->width - column), &prefetches);
     }
   }
 }
@@ -144,14 +147,15 @@ static void convolve_block(void* state, int64_t begin, int64_t end, int worker) 
   }
   real* spare = j->sums + worker * (j->block_rows + 1) * j->width;
   const bool in_place = !WIDENS && j->width == a->channels_out;
-  block b = {.first_row = begin,
-             .sums = in_place ? (real*)a->out + begin * j->width : spare + j->width,
-             .spare = spare,
-             .widened = j->widened + (int64_t)worker * WIDENS * RUN * a->channels_in,
-             .fresh = ends[0] == end - begin,
-             .wishes = j->wishes + (int64_t)worker * RUN * wishes_per_row(a->channels_in),
-             .wished = pairs + pcops_min(count, RUN),
-             .last = pairs + count};
+  block b = {
+      .first_row = begin,
+      .sums = in_place ? (real*)a->out + begin * j->width : spare + j->width,
+      .spare = spare,
+      .widened = j->widened + (int64_t)worker * WIDENS * RUN * a->channels_in,
+      .fresh = ends[0] == end - begin,
+      .prefetches = j->prefetches + (int64_t)worker * RUN * prefetches_per_row(a->channels_in),
+      .queued = pairs + pcops_min(count, RUN),
+      .last = pairs + count};
   memset(spare, 0, j->width * sizeof(real));
   if (!b.fresh) memset(b.sums, 0, (end - begin) * j->width * sizeof(real));
   for (int64_t turn = 0, p = 0; turn < map->offsets; p = ends[turn++], b.fresh = false) {
@@ -188,7 +192,7 @@ pcops_status PCOPS_VARIANT(pcops_sparse_conv)(pcops_context* ctx, const pcops_sp
   j.widened = j.sums + sums;
   PCOPS_TRY_ALLOCATE(ctx, j.pairs, workers * offsets * j.block_rows);
   PCOPS_TRY_ALLOCATE(ctx, j.ends, workers * offsets);
-  PCOPS_TRY_ALLOCATE(ctx, j.wishes, workers * RUN * wishes_per_row(a->channels_in));
+  PCOPS_TRY_ALLOCATE(ctx, j.prefetches, workers * RUN * prefetches_per_row(a->channels_in));
   for (int64_t c = 0; c < a->channels_out; c++) {
     j.bias[c] = a->bias ? parameter(a->bias, a->bias_dtype, c) : 0;
   }

@@ -1,3 +1,5 @@
+// Reverses a neighbour table, and builds one from lists of pairs.
+//
 // Variants: any
 #include "common/sparse_conv/table.h"
 #include "cpu/base/parallel.h"

@@ -1,4 +1,4 @@
-// The register tile of a matrix product that sparse convolution and its weight gradient share.
+// The GEMM micro-kernel, a register tile, that sparse convolution and its weight gradient share.
 #ifndef PCOPS_CPU_SPARSE_CONV_TILE_H
 #define PCOPS_CPU_SPARSE_CONV_TILE_H
 
@@ -17,26 +17,27 @@ enum { TILE_ROWS = 6, PANEL = TILE_VECTORS * LANES, CACHE_LINE = 64 };
 typedef struct {
   const char **next, **end;
   int64_t gap;
-} wish_list;
+} prefetch_list;
 
-PCOPS_INLINE void wish_for_row(wish_list* wishes, const void* rows, int64_t row, int64_t channels) {
+PCOPS_INLINE void queue_row(prefetch_list* prefetches, const void* rows, int64_t row,
+                            int64_t channels) {
   const int64_t bytes = channels * (int64_t)sizeof(scalar);
   const char* start = (const char*)rows + row * bytes;
-  const char** end = wishes->end;
+  const char** end = prefetches->end;
   for (int64_t at = 0; at < bytes; at += CACHE_LINE) *end++ = start + at;
   if (((uintptr_t)rows | bytes) % CACHE_LINE != 0 && bytes > 0) *end++ = start + bytes - 1;
-  wishes->end = end;
+  prefetches->end = end;
 }
 
-// The most wishes that one row makes.
-PCOPS_INLINE int64_t wishes_per_row(int64_t channels) {
+// The most prefetches that one row makes.
+PCOPS_INLINE int64_t prefetches_per_row(int64_t channels) {
   return channels * (int64_t)sizeof(scalar) / CACHE_LINE + 2;
 }
 
-// Spreads the wishes over `steps` steps. Any that would not fit are asked for at once.
-PCOPS_INLINE void spread_wishes(wish_list* wishes, int64_t steps) {
-  while (wishes->end - wishes->next > steps) __builtin_prefetch(*wishes->next++, 0, 2);
-  wishes->gap = pcops_max(steps / pcops_max(wishes->end - wishes->next, 1), 1);
+// Spreads the prefetches over `steps` steps. Any that would not fit are asked for at once.
+PCOPS_INLINE void spread_prefetches(prefetch_list* prefetches, int64_t steps) {
+  while (prefetches->end - prefetches->next > steps) __builtin_prefetch(*prefetches->next++, 0, 2);
+  prefetches->gap = pcops_max(steps / pcops_max(prefetches->end - prefetches->next, 1), 1);
 }
 
 // sums[m][n] += the sum over t below `depth` of left[m][t * left_step] * right[t][n].
@@ -49,7 +50,7 @@ typedef struct {
 } tile;
 
 // Each sum is one chain in the order of t, whichever tile and place in it a row is given.
-PCOPS_INLINE void multiply_vectors(const tile* t, int vectors, wish_list* wishes) {
+PCOPS_INLINE void multiply_vectors(const tile* t, int vectors, prefetch_list* prefetches) {
   for (int m = 0; m < TILE_ROWS; m++) {
     for (int64_t n = 0; n < (int64_t)vectors * VECTOR_BYTES; n += CACHE_LINE) {
       __builtin_prefetch((const char*)t->sums[m] + n, 1);
@@ -57,13 +58,13 @@ PCOPS_INLINE void multiply_vectors(const tile* t, int vectors, wish_list* wishes
   }
   vreal sums[TILE_ROWS][TILE_VECTORS] = {{{0}}};
   const real* right = t->right;
-  const int64_t step = t->left_step, end = t->depth * step, gap = wishes->gap * step;
-  const char** wish = wishes->next;
-  int64_t due = wish < wishes->end ? 0 : end;
+  const int64_t step = t->left_step, end = t->depth * step, gap = prefetches->gap * step;
+  const char** line = prefetches->next;
+  int64_t due = line < prefetches->end ? 0 : end;
   for (int64_t at = 0; at < end; at += step, right += (ptrdiff_t)vectors * LANES) {
     if (at == due) {
-      __builtin_prefetch(*wish++, 0, 2);
-      due = wish < wishes->end ? due + gap : end;
+      __builtin_prefetch(*line++, 0, 2);
+      due = line < prefetches->end ? due + gap : end;
     }
 #pragma GCC unroll 6
     for (int m = 0; m < TILE_ROWS; m++) {
@@ -74,7 +75,7 @@ PCOPS_INLINE void multiply_vectors(const tile* t, int vectors, wish_list* wishes
       }
     }
   }
-  wishes->next = wish;
+  prefetches->next = line;
   const bool fresh = t->fresh;
 #pragma GCC unroll 6
   for (int m = 0; m < TILE_ROWS; m++) {
@@ -87,21 +88,21 @@ PCOPS_INLINE void multiply_vectors(const tile* t, int vectors, wish_list* wishes
 }
 
 // `width` is a multiple of LANES, up to PANEL.
-static inline void multiply_tile(const tile* t, int64_t width, wish_list* wishes) {
+static inline void multiply_tile(const tile* t, int64_t width, prefetch_list* prefetches) {
   switch (width / LANES) {
 #if TILE_VECTORS == 4
     case 4:
-      multiply_vectors(t, 4, wishes);
+      multiply_vectors(t, 4, prefetches);
       break;
     case 3:
-      multiply_vectors(t, 3, wishes);
+      multiply_vectors(t, 3, prefetches);
       break;
 #endif
     case 2:
-      multiply_vectors(t, 2, wishes);
+      multiply_vectors(t, 2, prefetches);
       break;
     default:
-      multiply_vectors(t, 1, wishes);
+      multiply_vectors(t, 1, prefetches);
   }
 }
 

@@ -1,6 +1,9 @@
+// The weight gradient, as a split-K GEMM for each offset.
+//
 // Each offset's rows are cut into segments of about equal work. A thread sums a segment into a
 // matrix of its own, and those are added in order. The cuts depend on the table alone, so the
 // result does not depend on the threads.
+//
 // Variants: f32 f64 f16 bf16
 #include "cpu/base/parallel.h"
 #include "cpu/sparse_conv/pairs.h"
@@ -26,11 +29,11 @@ typedef struct {
   segment* segments;
   real* sums;    // (segments, height, width)
   real* copies;  // for each worker, (RUN, pitch) inputs and each panel's (RUN, its width) gradients
-  const char** wishes;  // for each worker, a run's
+  const char** prefetches;  // for each worker, a run's
 } job;
 
-static int64_t wishes_per_run(const pcops_sparse_weight_grad_args* a) {
-  return RUN * (wishes_per_row(a->channels_in) + wishes_per_row(a->channels_out));
+static int64_t prefetches_per_run(const pcops_sparse_weight_grad_args* a) {
+  return RUN * (prefetches_per_row(a->channels_in) + prefetches_per_row(a->channels_out));
 }
 
 static void count_pairs(void* state, int64_t begin, int64_t end, int worker) {
@@ -49,9 +52,9 @@ static int64_t cut_segments(const job* j) {
   const pcops_neighbor_table* map = &j->args->map;
   int64_t pairs = 0, count = 0;
   for (int64_t k = 0; k < map->offsets; k++) pairs += j->firsts[k];
-  const int64_t share = pcops_max(pcops_ceil_div(pairs, SEGMENTS), LEAST_PAIRS);
+  const int64_t portion = pcops_max(pcops_ceil_div(pairs, SEGMENTS), LEAST_PAIRS);
   for (int64_t k = 0; k < map->offsets; k++) {
-    const int64_t parts = pcops_ceil_div(j->firsts[k], share);
+    const int64_t parts = pcops_ceil_div(j->firsts[k], portion);
     j->firsts[k] = count;
     for (int64_t i = 0; i < parts; i++) {
       j->segments[count++] =
@@ -76,12 +79,12 @@ static void add_run(const job* j, const row_pair* pairs, int64_t count, int64_t 
                 pcops_min(PANEL, a->channels_out - column));
     }
   }
-  wish_list wishes = {room, room, 0};
+  prefetch_list prefetches = {room, room, 0};
   for (int64_t p = count; p < pcops_min(count + RUN, listed); p++) {
-    wish_for_row(&wishes, feats, pairs[p].in, a->channels_in);
-    wish_for_row(&wishes, grad_out, pairs[p].out, a->channels_out);
+    queue_row(&prefetches, feats, pairs[p].in, a->channels_in);
+    queue_row(&prefetches, grad_out, pairs[p].out, a->channels_out);
   }
-  spread_wishes(&wishes, j->height / TILE_ROWS * pcops_ceil_div(j->width, PANEL) * count);
+  spread_prefetches(&prefetches, j->height / TILE_ROWS * pcops_ceil_div(j->width, PANEL) * count);
   for (int64_t column = 0; column < j->width; column += PANEL) {
     tile t = {.right = grads + column * RUN, .depth = count, .left_step = j->pitch};
     for (int64_t row = 0; row < j->height; row += TILE_ROWS) {
@@ -89,7 +92,7 @@ static void add_run(const job* j, const row_pair* pairs, int64_t count, int64_t 
         t.left[m] = inputs + row + m;
         t.sums[m] = sums + (row + m) * j->width + column;
       }
-      multiply_tile(&t, pcops_min(PANEL, j->width - column), &wishes);
+      multiply_tile(&t, pcops_min(PANEL, j->width - column), &prefetches);
     }
   }
 }
@@ -99,7 +102,7 @@ static void sum_segments(void* state, int64_t begin, int64_t end, int worker) {
   const int64_t copied = RUN * (j->pitch + j->width);
   real* copies = j->copies + worker * copied;
   memset(copies, 0, copied * sizeof(real));  // tiles read the padding
-  const char** wishes = j->wishes + worker * wishes_per_run(j->args);
+  const char** prefetches = j->prefetches + worker * prefetches_per_run(j->args);
   row_pair pairs[LISTED_ROWS + 2 * RUN] = {{0, 0}};
   for (int64_t s = begin; s < end; s++) {
     const segment part = j->segments[s];
@@ -113,7 +116,7 @@ static void sum_segments(void* state, int64_t begin, int64_t end, int worker) {
       const int64_t kept = last == part.end ? 0 : 2 * RUN;
       int64_t p = 0;
       for (; listed - p > kept; p += RUN) {
-        add_run(j, pairs + p, pcops_min(RUN, listed - p), listed - p, copies, wishes, sums);
+        add_run(j, pairs + p, pcops_min(RUN, listed - p), listed - p, copies, prefetches, sums);
       }
       listed = pcops_max(listed - p, 0);
       if (listed > 0) memmove(pairs, pairs + p, listed * sizeof *pairs);
@@ -157,7 +160,7 @@ pcops_status PCOPS_VARIANT(pcops_sparse_weight_grad)(pcops_context* ctx,
   const int64_t segments = cut_segments(&j);
   PCOPS_TRY_ALLOCATE(ctx, j.sums, segments * j.height * j.width);
   PCOPS_TRY_ALLOCATE(ctx, j.copies, (int64_t)ctx->threads * RUN * (j.pitch + j.width));
-  PCOPS_TRY_ALLOCATE(ctx, j.wishes, ctx->threads * wishes_per_run(a));
+  PCOPS_TRY_ALLOCATE(ctx, j.prefetches, ctx->threads * prefetches_per_run(a));
   pcops_parallel(ctx, segments, 1, sum_segments, &j);
   pcops_parallel(ctx, offsets * a->channels_in, (1 << 15) / j.width, add_segments, &j);
   return PCOPS_OK;

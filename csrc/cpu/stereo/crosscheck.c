@@ -1,3 +1,5 @@
+// Cross-checks two index maps.
+//
 // Variants: any
 #include "pcops/crosscheck.h"
 

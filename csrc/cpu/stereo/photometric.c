@@ -1,4 +1,5 @@
 // The photometric losses and their gradients, a band of rows at a time.
+//
 // Variants: f64 any
 #include "common/stereo/photometric.h"
 
@@ -9,13 +10,13 @@ enum { BAND = 32 };
 
 typedef struct {
   const pcops_photometric_args* a;
-  int64_t reach;  // rows above and below a band
+  int64_t halo;   // rows above and below a band
   int64_t pitch;  // a row has 2 * reach columns before the image's and after them
   real* workspace;
   int64_t area;  // of each of a worker's arrays
 } job;
 
-// The arrays of one band. Row `reach` and column 2 * `reach` are its first pixel.
+// The arrays of one band. Row `halo` and column 2 * `halo` are its first pixel.
 typedef struct {
   int64_t image, y, rows;
   real *pixels[2], *upstream, *sums, *pairs;
@@ -38,21 +39,21 @@ static int64_t first_pixel(const job* j, const band* b, int64_t plane) {
 // Row `i` of the band's arrays, from a plane whose borders are replicated.
 static void load_padded(const job* j, const band* b, real* to, int side, int64_t plane, int64_t i) {
   const pcops_photometric_args* a = j->a;
-  const int64_t y = pcops_clamp(b->y - j->reach + i, 0, a->height - 1);
-  load_row(to + 2 * j->reach, a->images[side], a->dtype, (plane * a->height + y) * a->width,
+  const int64_t y = pcops_clamp(b->y - j->halo + i, 0, a->height - 1);
+  load_row(to + 2 * j->halo, a->images[side], a->dtype, (plane * a->height + y) * a->width,
            a->width);
-  replicate_ends(to, 2 * j->reach, a->width, j->pitch);
+  replicate_ends(to, 2 * j->halo, a->width, j->pitch);
 }
 
 // The loss's gradient, which is 0 outside the image.
 static void load_upstream(const job* j, const band* b) {
   const pcops_photometric_args* a = j->a;
-  for (int64_t i = 0; i < b->rows + 2 * j->reach; i++) {
-    const int64_t y = b->y - j->reach + i, n = y >= 0 && y < a->height ? a->width : 0;
+  for (int64_t i = 0; i < b->rows + 2 * j->halo; i++) {
+    const int64_t y = b->y - j->halo + i, n = y >= 0 && y < a->height ? a->width : 0;
     real* row = b->upstream + i * j->pitch;
-    fill_row(row, 0, 2 * j->reach);
-    load_row(row + 2 * j->reach, a->loss, a->dtype, (b->image * a->height + y) * a->width, n);
-    fill_row(row + 2 * j->reach + n, 0, j->pitch - 2 * j->reach - n);
+    fill_row(row, 0, 2 * j->halo);
+    load_row(row + 2 * j->halo, a->loss, a->dtype, (b->image * a->height + y) * a->width, n);
+    fill_row(row + 2 * j->halo + n, 0, j->pitch - 2 * j->halo - n);
   }
 }
 
@@ -63,7 +64,7 @@ static void store_scaled(const job* j, void* to, int64_t first, const real* row,
 // Row y of b->sums is the sum of rows y to y + block - 1 of `terms`, for as many as `block` rows.
 static void sum_rows(const job* j, const band* b, const real* terms, int64_t rows) {
   sum_down(b->sums, j->pitch, (row_terms){terms, j->pitch, NULL, 0}, j->a->block, rows,
-           j->a->width + 3 * j->reach);
+           j->a->width + 3 * j->halo);
 }
 
 PCOPS_INLINE vreal vpenalty(bool squared, vreal x) { return squared ? x * x : vabs(x); }
@@ -84,8 +85,8 @@ PCOPS_INLINE void add_penalties(real* restrict to, const real* estimate, const r
 // Sets row `i` of b->pairs to the penalties of its pixels, summed over channels.
 static void penalise_row(const job* j, const band* b, int64_t i) {
   const pcops_photometric_args* a = j->a;
-  const int64_t y = pcops_clamp(b->y - j->reach + i, 0, a->height - 1), w = a->width;
-  real *row = b->pairs + i * j->pitch, *to = row + 2 * j->reach;
+  const int64_t y = pcops_clamp(b->y - j->halo + i, 0, a->height - 1), w = a->width;
+  real *row = b->pairs + i * j->pitch, *to = row + 2 * j->halo;
   for (int64_t c = 0; c < a->channels; c++) {
     const int64_t first = ((b->image * a->channels + c) * a->height + y) * w;
     const real* estimate = view_row(b->pixels[0], a->images[0], a->dtype, first, w);
@@ -96,7 +97,7 @@ static void penalise_row(const job* j, const band* b, int64_t i) {
       add_penalties(to, estimate, target, false, c == 0, w);
     }
   }
-  replicate_ends(row, 2 * j->reach, w, w + 3 * j->reach);
+  replicate_ends(row, 2 * j->halo, w, w + 3 * j->halo);
 }
 
 static void box_loss(const job* j, const band* b) {
@@ -107,7 +108,7 @@ static void box_loss(const job* j, const band* b) {
     for (int64_t y = top; y < top + rows; y++) penalise_row(j, b, y + a->block - 1);
     sum_rows(j, b, b->pairs + top * j->pitch, rows);
     for (int64_t y = 0; y < rows; y++) {
-      real* row = b->sums + y * j->pitch + j->reach;
+      real* row = b->sums + y * j->pitch + j->halo;
       const int64_t first = first_pixel(j, b, b->image) + (top + y) * a->width;
       sum_along(row, b->pixels[0], a->block, a->width);
       store_scaled(j, a->loss, first, row, loss_scale(a));
@@ -119,18 +120,18 @@ static void box_loss(const job* j, const band* b) {
 // pixel, as often as they read it. Only the first and last pixels of an axis are read repeatedly.
 static const real* sum_readers(const job* j, const band* b, real* row, int y) {
   const int block = (int)j->a->block, h = (int)j->a->height, w = (int)j->a->width;
-  const int reach = (int)j->reach;
-  for (int v = y - reach; (y == 0 || y == h - 1) && v <= y + reach; v++) {
-    const real* upstream = b->upstream + (v - b->y + reach) * j->pitch;
+  const int halo = (int)j->halo;
+  for (int v = y - halo; (y == 0 || y == h - 1) && v <= y + halo; v++) {
+    const real* upstream = b->upstream + (v - b->y + halo) * j->pitch;
     const int more = times_read(v, y, h, block) - 1;
-    FOR_VECTORS(x, more > 0 ? w + 2 * reach : 0) vadd_to(row + x, vload(upstream + x) * (real)more);
+    FOR_VECTORS(x, more > 0 ? w + 2 * halo : 0) vadd_to(row + x, vload(upstream + x) * (real)more);
   }
   real first = 0, last = 0;
-  for (int i = 0; i <= reach; i++) {
-    first += row[2 * reach + i] * (real)times_read(i, 0, w, block);
-    last += row[2 * reach + w - 1 - i] * (real)times_read(w - 1 - i, w - 1, w, block);
+  for (int i = 0; i <= halo; i++) {
+    first += row[2 * halo + i] * (real)times_read(i, 0, w, block);
+    last += row[2 * halo + w - 1 - i] * (real)times_read(w - 1 - i, w - 1, w, block);
   }
-  row += reach + 1 - block % 2;
+  row += halo + 1 - block % 2;
   sum_along(row, b->pixels[0], block, w);
   row[0] = first;
   row[w - 1] = last;
@@ -186,20 +187,20 @@ enum { LOSS = -1 };
 
 PCOPS_INLINE void add_pairs(const job* j, const band* b, int64_t row, int64_t dy, int side,
                             bool squared) {
-  const int64_t reach = j->reach, after = (j->a->block - 1) / 2, pitch = j->pitch;
-  const int64_t count = j->a->width + 2 * reach, p = row * pitch + reach, q = p + dy * pitch;
+  const int64_t halo = j->halo, after = (j->a->block - 1) / 2, pitch = j->pitch;
+  const int64_t count = j->a->width + 2 * halo, p = row * pitch + halo, q = p + dy * pitch;
   // p's window holds q up to dx = `last_held`, and q's holds p from `first_holder` on.
-  const int64_t last_held = dy <= after ? after : -reach - 1;
-  const int64_t first = dy == 0 ? 1 : dy <= after ? -reach : -after;
+  const int64_t last_held = dy <= after ? after : -halo - 1;
+  const int64_t first = dy == 0 ? 1 : dy <= after ? -halo : -after;
   const int64_t first_holder = pcops_max(first, -after);
   const real *own = b->pixels[side == 1], *other = b->pixels[side != 1], *upstream = b->upstream;
-  real *sums = b->sums, *pairs = b->pairs + reach * pitch + reach;
+  real *sums = b->sums, *pairs = b->pairs + halo * pitch + halo;
   const vreal eps = vsplat((real)j->a->eps), zero = vsplat(0);
   FOR_VECTORS(x, count) {
     const vreal own_here = vload(own + p + x), other_here = vload(other + p + x);
     const vreal grad_here = side == LOSS ? zero : vload(upstream + p + x);
     vreal sum = zero;
-    for (int64_t dx = first; dx <= reach; dx++) {
+    for (int64_t dx = first; dx <= halo; dx++) {
       const vreal e = own_here - vload(own + q + x + dx), root = census_root(e, eps);
       const vreal t = other_here - vload(other + q + x + dx);
       const vreal gap = squared || side == LOSS ? e * root - t * census_root(t, eps) : e - t;
@@ -216,14 +217,14 @@ PCOPS_INLINE void add_pairs(const job* j, const band* b, int64_t row, int64_t dy
   }
   FOR_VECTORS(x, count) {
     vreal sum = zero;
-    for (int64_t dx = side == LOSS ? first_holder : first; dx <= reach; dx++)
+    for (int64_t dx = side == LOSS ? first_holder : first; dx <= halo; dx++)
       sum += vload(pairs + dx * (pitch - 1) + x);
     vadd_to(sums + q + x, side == LOSS ? sum : -sum);
   }
 }
 
 static void load_pair(const job* j, const band* b, int64_t plane) {
-  for (int64_t i = 0; i < b->rows + 2 * j->reach; i++) {
+  for (int64_t i = 0; i < b->rows + 2 * j->halo; i++) {
     for (int s = 0; s < 2; s++) load_padded(j, b, b->pixels[s] + i * j->pitch, s, plane, i);
   }
 }
@@ -231,8 +232,8 @@ static void load_pair(const job* j, const band* b, int64_t plane) {
 // Adds each pair that has a pixel in the band to b->sums.
 static void add_census(const job* j, const band* b, int side) {
   const bool squared = is_squared(j->a->kind);
-  for (int64_t i = 0; i < j->reach + b->rows; i++) {
-    for (int64_t dy = pcops_max(j->reach - i, 0); dy <= j->reach; dy++) {
+  for (int64_t i = 0; i < j->halo + b->rows; i++) {
+    for (int64_t dy = pcops_max(j->halo - i, 0); dy <= j->halo; dy++) {
       if (side == LOSS && squared) add_pairs(j, b, i, dy, LOSS, true);
       if (side == LOSS && !squared) add_pairs(j, b, i, dy, LOSS, false);
       if (side != LOSS && squared) add_pairs(j, b, i, dy, side, true);
@@ -242,7 +243,7 @@ static void add_census(const job* j, const band* b, int side) {
 }
 
 static real* census_row(const job* j, const band* b, int64_t y) {
-  return b->sums + (j->reach + y) * j->pitch + 2 * j->reach;
+  return b->sums + (j->halo + y) * j->pitch + 2 * j->halo;
 }
 
 static void census_loss(const job* j, const band* b) {
@@ -260,16 +261,16 @@ static void census_loss(const job* j, const band* b) {
 
 // Gives the border's pixels the gradients of their copies in the padding.
 static void fold_padding(const job* j, const band* b) {
-  const int64_t reach = j->reach, width = j->a->width, last = b->rows - 1;
-  for (int64_t i = 1; i <= reach; i++) {
-    for (int64_t x = -reach; b->y == 0 && x < width + reach; x++)
+  const int64_t halo = j->halo, width = j->a->width, last = b->rows - 1;
+  for (int64_t i = 1; i <= halo; i++) {
+    for (int64_t x = -halo; b->y == 0 && x < width + halo; x++)
       census_row(j, b, 0)[x] += census_row(j, b, -i)[x];
-    for (int64_t x = -reach; b->y + b->rows == j->a->height && x < width + reach; x++)
+    for (int64_t x = -halo; b->y + b->rows == j->a->height && x < width + halo; x++)
       census_row(j, b, last)[x] += census_row(j, b, last + i)[x];
   }
   for (int64_t y = 0; y <= last; y++) {
     real* row = census_row(j, b, y);
-    for (int64_t i = 1; i <= reach; i++) {
+    for (int64_t i = 1; i <= halo; i++) {
       row[0] += row[-i];
       row[width - 1] += row[width - 1 + i];
     }
@@ -337,15 +338,15 @@ static pcops_status run(pcops_context* ctx, const pcops_photometric_args* a, boo
     pcops_parallel(ctx, pixels, 64, backward ? gradient_pixels : loss_pixels, (void*)a);
     return PCOPS_OK;
   }
-  job j = {.a = a, .reach = a->block / 2};
-  j.pitch = row_pitch(a->width + 4 * j.reach);
-  j.area = (pcops_min(BAND, a->height) + 2 * j.reach) * j.pitch;
+  job j = {.a = a, .halo = a->block / 2};
+  j.pitch = row_pitch(a->width + 4 * j.halo);
+  j.area = (pcops_min(BAND, a->height) + 2 * j.halo) * j.pitch;
   const int64_t tasks = a->batch * pcops_ceil_div(a->height, BAND);
   const int64_t size = pcops_min(ctx->threads, tasks) * ARRAYS * j.area;
   PCOPS_TRY_ALLOCATE(ctx, j.workspace, size + LANES);
   fill_row(j.workspace, 0, size + LANES);
   // Aligns the column at which most loops start.
-  j.workspace += is_census(a->kind) ? LANES - 1 - (j.reach + LANES - 1) % LANES : 0;
+  j.workspace += is_census(a->kind) ? LANES - 1 - (j.halo + LANES - 1) % LANES : 0;
   pcops_parallel(ctx, tasks, 1, backward ? gradient_bands : loss_bands, &j);
   return PCOPS_OK;
 }

@@ -1,6 +1,7 @@
 // The candidates' coordinates are first split into planes, so that neighbours fill a vector.
 // Points whose patches lie side by side are searched together, a lane each; any other point has
 // the lanes to itself, for a row of its patch.
+//
 // Variants: f32 f64
 #include "common/stereo/proj_nn.h"
 

@@ -1,3 +1,5 @@
+// The correlation volume, in bands of rows.
+//
 // Variants: f64
 #include "cpu/stereo/xcorrvol.h"
 

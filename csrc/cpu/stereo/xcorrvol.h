@@ -79,7 +79,7 @@ static inline void pad_rows(void* state, int64_t begin, int64_t end, int worker)
 // Sums are taken about one of the window's own pixels, so a flat window's norm is exactly 0.
 static inline void measure_row(const job* j, const side* image, int64_t row, workspace w) {
   const int64_t at = row * image->pitch, k = j->a->block, n = j->a->width + image->margin;
-  const real share = xcorr_trusted_share(j->a->dtype == PCOPS_F64) * (real)(k * k);
+  const real fraction = xcorr_trusted_fraction(j->a->dtype == PCOPS_F64) * (real)(k * k);
   unsigned faint = 0;
   const real* pixels = image->pixels + at;
   real *firsts = w.spare, *seconds = w.grad;
@@ -105,7 +105,7 @@ static inline void measure_row(const job* j, const side* image, int64_t row, wor
     const vreal energy = vmax(vsplat(0), second - first * step);
     vstore(image->mean + at + x, mean);
     vstore(image->norm + at + x, vsqrt(energy));
-    faint |= vbits(vlt(vsplat(0), energy) & vlt(energy, mean * mean * share));
+    faint |= vbits(vlt(vsplat(0), energy) & vlt(energy, mean * mean * fraction));
   }
   image->faint[row] = faint;
   // Lanes beyond the row count as flat windows, which take no part in anything.
@@ -154,11 +154,12 @@ static inline void sum_products(const job* j, band b, int64_t d, int64_t fields,
 static inline void mend_row(const job* j, real* row, int64_t l, int64_t r) {
   const side left = j->sides[0], right = j->sides[1];
   const int64_t block = j->a->block;
-  const real share = xcorr_trusted_share(j->a->dtype == PCOPS_F64) * (real)(block * block);
+  const real fraction = xcorr_trusted_fraction(j->a->dtype == PCOPS_F64) * (real)(block * block);
   FOR_VECTORS(x, j->a->width) {
     const vreal norms = vload(left.norm + l + x) * vload(right.norm + r + x);
     const vreal means = vload(left.mean + l + x) * vload(right.mean + r + x);
-    unsigned doubtful = vbits(vlt(norms + XCORR_EPS, vabs(means) * share) & vlt(vsplat(0), norms));
+    unsigned doubtful =
+        vbits(vlt(norms + XCORR_EPS, vabs(means) * fraction) & vlt(vsplat(0), norms));
     for (; doubtful; doubtful &= doubtful - 1) {
       const int64_t i = x + __builtin_ctz(doubtful);
       row[i] = centred_dot(left.pixels + l + i, left.pitch, left.mean[l + i], right.pixels + r + i,

@@ -1,4 +1,5 @@
 // The gradients of the correlation volume, by the sums of common/stereo/xcorrvol.h.
+//
 // Variants: f64
 #include "cpu/stereo/xcorrvol.h"
 

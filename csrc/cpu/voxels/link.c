@@ -1,3 +1,5 @@
+// Makes a layer's output voxels, and links them to its inputs.
+//
 // Variants: any
 #include "common/voxels/link.h"
 

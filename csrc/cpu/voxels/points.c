@@ -1,3 +1,5 @@
+// Finds each point's voxel, and its trilinear weights.
+//
 // Variants: any
 #include "common/voxels/points.h"
 

@@ -1,4 +1,5 @@
 // Searches miss the cache, so a run of them is filtered and prefetched before any is made.
+//
 // Variants: any
 #include "common/voxels/table.h"
 

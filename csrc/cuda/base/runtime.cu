@@ -1,3 +1,4 @@
+// Probes each device once, launches kernels, and explains the runtime's errors.
 #include "cuda/base/runtime.cuh"
 
 #include <algorithm>

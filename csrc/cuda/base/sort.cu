@@ -1,3 +1,4 @@
+// The one instance of CUB's radix sort.
 #include "cuda/base/sort.cuh"
 
 #include <cub/device/device_radix_sort.cuh>

@@ -1,3 +1,4 @@
+// Extrusion: fills each column with wide streaming stores.
 #include "common/extrude/columns.h"
 #include "cuda/base/runtime.cuh"
 
@@ -23,9 +24,9 @@ __device__ Pack<T, N> column_pack(T label, uint32_t levels, uint32_t z) {
   return pack;
 }
 
-// Memory turns round for each read amid the writes, which costs 3% if every column reads its own
-// pixel. So the first threads of a span fetch the next span's pixels in one burst, and streaming
-// stores leave those in the cache.
+// DRAM has to switch from writing to reading for each load amid the stores, which costs 3% if every
+// column reads its own pixel. So the first threads of a span fetch the next span's pixels in one
+// burst, and streaming stores leave those in the cache.
 __device__ void prefetch(const void* array, int64_t size, int64_t pixels, int64_t span,
                          int64_t thread) {
   const int64_t byte = span * kSpanPixels * size + thread * kSectorBytes;

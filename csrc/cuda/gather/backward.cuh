@@ -1,4 +1,4 @@
-// Sums by destination, in a fixed order and with no atomics.
+// A scatter-add by sorting and segmented scan, in a fixed order and with no atomics.
 //
 // A block owns a window of points in a pack of channels, and keeps their sums in shared memory. It
 // takes its terms a tile at a time, sorted by destination, so that equal destinations form runs. A

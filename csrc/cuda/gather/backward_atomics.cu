@@ -1,5 +1,8 @@
-// The cache performs about as many atomic additions to a whole sector as to one word of it, so sums
-// are kept interleaved, and turned into rows at the end. That also keeps half types' sums wide.
+// The features' gradient by atomic additions.
+//
+// The L2 cache performs about as many atomic additions to a whole sector as to one word of it, so
+// sums are kept interleaved, and turned into rows at the end. That also keeps half types' sums
+// wide.
 #include "cuda/gather/backward.cuh"
 
 namespace pcops::scatter {

@@ -1,3 +1,4 @@
+// The features' gradient for any size: inverts the whole index, and sums each point's terms.
 #include "cuda/base/invert_index.cuh"
 #include "cuda/gather/backward.cuh"
 

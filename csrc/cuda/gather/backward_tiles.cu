@@ -1,3 +1,4 @@
+// The features' gradient for small clouds: sorts the indices tile by tile, each within a block.
 #include "cuda/gather/backward.cuh"
 
 namespace pcops::scatter {

@@ -1,3 +1,4 @@
+// Interleaves the channels of long rows, so that a point's values share a sector.
 #include "cuda/gather/interleave.cuh"
 
 namespace pcops {

@@ -1,3 +1,4 @@
+// The gradient of the squared distances to neighbours, by atomics or in a fixed order.
 #include "common/neighbors/search.h"
 #include "cuda/base/invert_index.cuh"
 

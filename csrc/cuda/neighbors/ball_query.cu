@@ -1,3 +1,4 @@
+// Ball query with a warp to a query: it reads points in order, and then walks the tree.
 #include "cuda/neighbors/search.cuh"
 
 namespace pcops {

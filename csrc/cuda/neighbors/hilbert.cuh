@@ -10,7 +10,7 @@ namespace pcops {
 // in full while it is small and then saturates, so that outliers and the gaps between far-apart
 // clusters take few cells. Only speed depends on how well it fits.
 template <typename T>
-struct Grid {
+struct FittedGrid {
   // Distances saturate at this many times the usual gap between samples.
   static constexpr int kReach = 32;
 
@@ -20,7 +20,7 @@ struct Grid {
   T scale;
   float extent[3];
 
-  // For a whole block of at least three warps, on a Grid in shared memory.
+  // For a whole block of at least three warps, on a FittedGrid in shared memory.
   __device__ void fit(const Cloud<T>& cloud) {
     const int axis = warp_index(), lane = lane_index();
     T gap = 0;

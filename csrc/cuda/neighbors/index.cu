@@ -1,6 +1,7 @@
-// Builds indexes by a merge sort of words that hold a point's key above its index. Words are
-// distinct, so each finds its merged place by itself, with a binary search in every other run. That
-// is more work than a radix sort, but in half the launches, which decide the time of most calls.
+// Builds the spatial index by a merge sort of 64-bit words that hold a point's key above its index.
+// Words are distinct, so each finds its merged place by itself, with a binary search in every other
+// run. That is more work than a radix sort, but in half the launches, which decide the time of most
+// calls.
 #include "cuda/neighbors/index.cuh"
 
 #include <utility>
@@ -108,7 +109,7 @@ __device__ void fill_group(const Build<T>& build, Sides::Place at, uint64_t word
 template <typename T>
 __global__ void __maxnreg__(kGroupRegisters<T>)
     sort_groups(const __grid_constant__ Build<T> build, uint64_t* sorted) {
-  __shared__ Grid<T> grid;
+  __shared__ FittedGrid<T> grid;
   __shared__ uint64_t words[2][kGroup];
   const Sides::Place at = build.locate(blockIdx.x);
   const Side& side = build.at[at.side];
@@ -169,7 +170,8 @@ __global__ void __maxnreg__(kGroupRegisters<T>)
 Side plan_side(const pcops_clouds& clouds) {
   const unsigned groups = blocks_for(clouds.size, kGroup);
   const int index_bits = 64 - __builtin_clzll(int64_t{groups} * kGroup - 1);
-  // A side of n cells parts even the points of a line.
+  // Each axis gets as many bits as an index has, if the word has room. The grid then has as many
+  // cells along an axis as there are points, so that even points on one line get separate cells.
   return {clouds, groups, min(index_bits, (64 - index_bits) / 3), index_bits};
 }
 

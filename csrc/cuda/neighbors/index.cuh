@@ -1,4 +1,5 @@
-// Clouds of up to three dimensions in Hilbert order, under a tree of boxes that a warp walks.
+// Clouds of up to three dimensions in Hilbert order, under a bounding volume hierarchy (BVH) that a
+// warp walks.
 #pragma once
 
 #include "cuda/neighbors/geometry.cuh"

@@ -1,3 +1,4 @@
+// kNN in up to three dimensions, with a warp to a query.
 #include "cuda/neighbors/search.cuh"
 
 namespace pcops {

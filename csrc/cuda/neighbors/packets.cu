@@ -142,8 +142,8 @@ struct NearestPacket : Packet<Neighbor<float>, K> {
     follow_worst();
   }
 
-  // The query that is worst off steers the walk. Otherwise one that lies apart from the rest could
-  // be approached leaf by leaf, and take in every site on the way.
+  // The query with the largest k-th distance decides which box is entered next. Otherwise one that
+  // lies apart from the rest could be approached leaf by leaf, and take in every site on the way.
   __device__ void follow_worst() {
     const int lane = __ffs(__ballot_sync(kFullWarp, best.bound().dist2 == worst.dist2)) - 1;
     leader = {from_lane(query.x, lane), from_lane(query.y, lane), from_lane(query.z, lane)};

@@ -63,15 +63,15 @@ pcops_status launch_by_warp(pcops_context* ctx, const Args& args, const SearchPl
   return PCOPS_OK;
 }
 
-// How soon a search around `p` should enter a box. The far corner's small share sends it to the
-// tighter of two boxes that are about as near.
+// How soon a search around `p` should enter a box. A small multiple of the distance to the far
+// corner is added, which favours the smaller of two boxes that are about as near.
 template <typename T>
 __device__ unsigned priority_from(Site<T> p, Box<T> box) {
-  constexpr T kFarShare = 1e-4;
+  constexpr T kFarWeight = 1e-4;
   const T far =
       squared_norm(fmin(box.low.x - p.x, p.x - box.high.x), fmin(box.low.y - p.y, p.y - box.high.y),
                    fmin(box.low.z - p.z, p.z - box.high.z));
-  return __float_as_uint(static_cast<float>(dist2_between(p, box) + kFarShare * far));
+  return __float_as_uint(static_cast<float>(dist2_between(p, box) + kFarWeight * far));
 }
 
 // A ball holds what lies from `inner` to `outer`, and also what is no further than `core`.

@@ -1,4 +1,4 @@
-// Ways for a warp to keep the k lowest entries of a stream.
+// Top-k selection: ways for a warp to keep the k lowest entries of a stream.
 //
 // In each, `bound` is the same in all lanes, and nothing at or above it can be among the k lowest.
 // All lanes call `offer` together, each with one entry; `finish` makes `at(i)` the i-th lowest, for

@@ -1,3 +1,5 @@
+// Batch normalisation of rows.
+//
 // A thread keeps one pack of channels, and their coefficients, while it strides down the rows.
 // Each block leaves partial sums, which a small kernel adds in a fixed order. A second pass walks
 // the rows upwards, to start with those that the first has left in the L2 cache.

@@ -1,4 +1,5 @@
-// A thread owns a few channels of one output row, and takes its terms in the table's order.
+// Row reductions. A thread owns a few channels of one output row, and takes its terms in the
+// table's order.
 #include "common/rows/reduce.h"
 
 #include <algorithm>

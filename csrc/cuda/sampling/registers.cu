@@ -19,10 +19,10 @@ struct BestTwo {
 };
 
 template <typename T>
-using Claim = BestTwo<Key<T>, T>;
+using ColumnBest = BestTwo<Key<T>, T>;
 
 template <typename T>
-struct Claims {
+struct ThreadBests {
   Key<T> best[kThreads];
   T second[kThreads];
 };
@@ -39,23 +39,23 @@ __device__ BestTwo<T, T> best_two(const T* distances) {
 }
 
 template <typename T>
-__device__ Claim<T> merge(const Claim<T>& a, const Claim<T>& b) {
+__device__ ColumnBest<T> merge(const ColumnBest<T>& a, const ColumnBest<T>& b) {
   const T loser = fmin(distance_in<T>(a.best), distance_in<T>(b.best));
   return {a.best > b.best ? a.best : b.best, fmax(loser, fmax(a.second, b.second))};
 }
 
-// The best of this lane's column. Another barrier must pass before `claims` is used again.
+// The best of this lane's column. Another barrier must pass before `bests` is used again.
 template <typename T, int kHeld>
-__device__ Claim<T> column_claim(const T (&nearest)[kHeld], Claims<T>& claims) {
+__device__ ColumnBest<T> column_best(const T (&nearest)[kHeld], ThreadBests<T>& bests) {
   const auto [top, second] = best_two<kHeld>(nearest);
   int at = kHeld - 1;
 #pragma unroll
   for (int k = kHeld - 2; k >= 0; k--) at = nearest[k] == top ? k : at;
-  claims.best[threadIdx.x] = key_of(top, order_of(at * kThreads + threadIdx.x));
-  claims.second[threadIdx.x] = second;
+  bests.best[threadIdx.x] = key_of(top, order_of(at * kThreads + threadIdx.x));
+  bests.second[threadIdx.x] = second;
   __syncthreads();
   const auto of_warp = [&](int w) {
-    return Claim<T>{claims.best[32 * w + lane_index()], claims.second[32 * w + lane_index()]};
+    return ColumnBest<T>{bests.best[32 * w + lane_index()], bests.second[32 * w + lane_index()]};
   };
   static_assert(kWarps == 4);
   return merge<T>(merge<T>(of_warp(0), of_warp(1)), merge<T>(of_warp(2), of_warp(3)));
@@ -82,9 +82,9 @@ __device__ int take_duplicates(const SampledCloud<T>& cloud, Point<T>* points, i
 // Without the bound of one block, the compiler saves registers by updating one point after another.
 template <typename T, int kHeld>
 __global__ void __launch_bounds__(kThreads, 1) sample_resident(const Job job) {
-  auto* claims = shared_as<Claims<T>>();  // two, for alternate rounds
+  auto* bests = shared_as<ThreadBests<T>>();  // two, for alternate rounds
   // By index. `nearest` stays infinite here, or 0 for a point that cannot be taken.
-  auto* points = reinterpret_cast<Point<T>*>(claims + 2);
+  auto* points = reinterpret_cast<Point<T>*>(bests + 2);
   const SampledCloud<T> cloud(job, blockIdx.x, true);
 #pragma unroll 4
   for (int i = threadIdx.x; i < kHeld * kThreads; i += kThreads) {
@@ -111,17 +111,19 @@ __global__ void __launch_bounds__(kThreads, 1) sample_resident(const Job job) {
   }
 #pragma unroll 1
   for (int half = 0; count < cloud.samples; half ^= 1) {
-    const Claim<T> claim = column_claim(nearest, claims[half]);
-    const int index = index_of(claim.best);
+    const ColumnBest<T> column = column_best(nearest, bests[half]);
+    const int index = index_of(column.best);
     const Point<T> candidate = points[index];
-    const unsigned bound = warp_max(top_word(claim.second)) | kLaneBits;
-    const Key<T> best = warp_max(claim.best);
+    const unsigned bound = warp_max(top_word(column.second)) | kLaneBits;
+    const Key<T> best = warp_max(column.best);
     if (best >> 32 == 0) break;
-    T distance = distance_in<T>(claim.best);
+    T distance = distance_in<T>(column.best);
     Point<T> sample = points[index_of(best)];
     int winner = index_of(best) % 32, taken_as = -1;
-    // After the first sample, a rounded distance and its lane share one reduction. The round ends
-    // when the rounding leaves any doubt.
+    // After the first sample, one 32-bit maximum finds the winner: each lane offers its distance's
+    // top word with the low five bits replaced by its lane. The winner is certain only if no other
+    // lane agrees with it in the remaining bits (own ^ top is 0 or at least 32), and if it is above
+    // every runner-up. Otherwise the round ends, and the next one compares whole keys.
     bool certain;
 #pragma unroll 1
     do {
@@ -144,7 +146,7 @@ pcops_status launch_resident(pcops_context* ctx, const Job& job) {
   if constexpr (kHeld * kThreads < kMostResident<T>) {
     if (job.args.n > kHeld * kThreads) return launch_resident<T, 2 * kHeld>(ctx, job);
   }
-  const size_t bytes = 2 * sizeof(Claims<T>) + kHeld * kThreads * sizeof(Point<T>);
+  const size_t bytes = 2 * sizeof(ThreadBests<T>) + kHeld * kThreads * sizeof(Point<T>);
   return launch(ctx, sample_resident<T, kHeld>,
                 {static_cast<unsigned>(job.args.batch), kThreads, bytes}, job);
 }

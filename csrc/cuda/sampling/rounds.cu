@@ -1,18 +1,42 @@
 // Sampling in rounds, with one exchange between a cloud's blocks for many samples.
 //
-// Distances only fall. So if the candidates are all the points with keys above some threshold,
-// sampling among them alone is exact for as long as the chosen keys stay above it. A round is:
-//   offer     each block lists its best points, and the threshold that they reach
-//   exchange  every block reads every list, and keeps what reaches the highest threshold
-//   accept    every block finds the same run of samples among those candidates, in parallel
-//   lower     each block applies them to its share
-// A round is bound by latency, so its steps have fixed sizes and few branches.
+// A point's key is its distance to the nearest sample, with the lower index winning a tie. A round
+// has four steps, all of fixed size and with few branches, since latency bounds it:
+//
+//   select    each block lists its points above a threshold key of its own   rounds_select.cuh
+//   exchange  every block keeps the listed points above the highest one      rounds_exchange.cuh
+//   accept    every block finds the same run of samples among the best       this file
+//   lower     each block updates the distances in its partition              rounds_buckets.cuh
+//
+// The acceptance rule. Rank the candidates by falling key; every other point has a lower key than
+// the last of them. A candidate's *blocker* is the first earlier candidate that would lower its
+// distance, to lowered(i). The *floor* is just above the largest lowered(i) that is no less than
+// the last candidate's distance. Go down the ranks, and stop at a candidate that lies below the
+// floor or whose blocker is itself blocked. The unblocked candidates before the stop are the next
+// samples, in that order.
+//
+// Proof. Let i be one of them, and suppose that the earlier ones were the samples so far. None of
+// them lowers i, so i still has its key. Keys only fall, so later candidates and all other points
+// are still below i. An earlier candidate j that was passed over has an unblocked blocker, which
+// was taken, so its distance is now at most lowered(j). That is below either the last candidate's
+// distance or the floor, and i reaches both. So i has the largest key. The first candidate is
+// always accepted: it has no blocker, and every lowered(j) is below its distance.
+//
+// Example, on a line with one sample at 0:
+//
+//   candidate    10    9   -8    6   -3
+//   distance    100   81   64   36    9
+//   blocker       -   10    -   10    -
+//   lowered       -    1    -   16    -
+//
+// The floor is just above 16, so the round takes 10 and -8 and stops at -3. Rightly so: the next
+// sample is 6, whose distance of 16 beats 9.
 #include <cooperative_groups.h>
 
 #include <algorithm>
 #include <cmath>
 
-#include "cuda/sampling/rounds_select.cuh"
+#include "cuda/sampling/rounds_exchange.cuh"
 
 namespace pcops::sampling {
 namespace {
@@ -23,7 +47,7 @@ template <typename T>
 struct Space {
   union {
     SortSpace sort;
-    OfferSpace<T> offers;
+    SelectSpace<T> selected;
   };
   List<T, kCandidates> ranked;
   Point<T> samples[kCandidates];
@@ -36,11 +60,11 @@ struct Space {
 };
 
 struct Plan {
-  int blocks;    // for each cloud
-  int quota;     // the most points that a block offers
-  int slots;     // the room in each share
-  uint4* mail;   // null if a cloud has one block
-  char* shares;  // null if they fit in shared memory
+  int blocks;        // for each cloud
+  int quota;         // the most points that a block lists
+  int slots;         // the room in each partition
+  uint4* exchange;   // null if a cloud has one block
+  char* partitions;  // null if they fit in shared memory
 };
 
 // Combines each of a tile's values over the warp, and gives lane l the one at l % kTile.
@@ -54,19 +78,19 @@ __device__ unsigned reduce_tile(const unsigned (&values)[kTile], Reduce reduce) 
   return own;
 }
 
-// Puts the best of `count` offers in order.
+// Puts the best of `count` listed points in order.
 template <typename T>
-__device__ void rank_offers(Space<T>& s, int count, int base) {
-  const List<T, kOffers>& offers = s.offers.list;
+__device__ void rank_candidates(Space<T>& s, int count, int base) {
+  const List<T, kListed>& selected = s.selected.list;
   if (threadIdx.x == 0) s.floor = 0;
 #pragma unroll 1
   for (; base < count; base += kCandidates) {
-    const auto tile = *reinterpret_cast<const Pack<Key<T>, kTile>*>(offers.keys + base);
+    const auto tile = *reinterpret_cast<const Pack<Key<T>, kTile>*>(selected.keys + base);
     unsigned ranks[kTile] = {};
 #pragma unroll 1
     for (int chunk = 0; chunk < count; chunk += 64) {
       for (int r = 0, j = chunk + lane_index(); r < 2; r++, j += 32) {
-        const Key<T> other = j < count ? offers.keys[j] : 0;
+        const Key<T> other = j < count ? selected.keys[j] : 0;
         for (int t = 0; t < kTile; t++) ranks[t] += (tile.at[t] - other) >> (8 * sizeof other - 1);
       }
     }
@@ -74,7 +98,7 @@ __device__ void rank_offers(Space<T>& s, int count, int base) {
     const unsigned rank =
         reduce_tile(ranks, [](unsigned x) { return __reduce_add_sync(kFullWarp, x); });
     if (lane_index() < kTile && i < count && rank < kCandidates) {
-      s.ranked.put(rank, offers.points[i], offers.keys[i], offers.slots[i]);
+      s.ranked.put(rank, selected.points[i], selected.keys[i], selected.slots[i]);
     }
   }
   __syncthreads();
@@ -82,7 +106,8 @@ __device__ void rank_offers(Space<T>& s, int count, int base) {
 
 template <typename T>
 __device__ void find_blockers(Space<T>& s, int count, int base) {
-  // A mark is the sign of a distance's change, over the complement of a candidate's place.
+  // One maximum finds each blocker. A mark's top bit is set if candidate j lowers the distance, and
+  // its other bits are ~j. The largest mark is thus the lowest j that lowers it, if there is one.
   constexpr unsigned kLowers = 1U << 31;
   const Point<T>* points = s.ranked.points;
   if (base < count) {
@@ -114,8 +139,8 @@ __device__ void find_blockers(Space<T>& s, int count, int base) {
   __syncthreads();
 }
 
-// The samples are the unblocked candidates, down to the floor or to one whose blocker is blocked.
-// Lists and retires them, writes the first `room` to `out`, and returns their number.
+// Applies the acceptance rule above. Lists the samples, takes them out of their partitions, writes
+// the first `room` to `out`, and returns their number.
 template <typename T>
 __device__ int accept(Space<T>& s, int count, unsigned* orders, int64_t* out, int room) {
   constexpr int kChunks = kCandidates / 32;
@@ -162,14 +187,14 @@ __device__ int take_starts(Space<T>& s, const SampledCloud<T>& cloud, int first)
 }
 
 template <typename T>
-__device__ Mail open_mail(const Plan& plan, int b, int block) {
+__device__ Exchange open_exchange(const Plan& plan, int b, int block) {
   const int each = plan.quota + 1, packets = 2 * kPackets<T> * each;
-  if (!plan.mail) return {};
+  if (!plan.exchange) return {};
 #pragma unroll 1
   for (int at = threadIdx.x; at < packets; at += kThreads)
-    plan.mail[blockIdx.x * packets + at] = {};
+    plan.exchange[blockIdx.x * packets + at] = {};
   cooperative_groups::this_grid().sync();
-  return {plan.mail + b * plan.blocks * packets, each, each * plan.blocks, each * block};
+  return {plan.exchange + b * plan.blocks * packets, each, each * plan.blocks, each * block};
 }
 
 template <typename T>
@@ -179,14 +204,14 @@ template <typename T, int kRows>
 __global__ void __launch_bounds__(kThreads, 1) sample_rounds(const Job job, const Plan plan) {
   Space<T>& s = *shared_as<Space<T>>();
   const int b = blockIdx.x / plan.blocks, block = blockIdx.x % plan.blocks;
-  Mail mail = open_mail<T>(plan, b, block);
+  Exchange exchange = open_exchange<T>(plan, b, block);
   const SampledCloud<T> cloud(job, b, block == 0);
-  Share<T, kRows> share;
-  share.points = reinterpret_cast<Point<T>*>(
-      plan.shares ? plan.shares + blockIdx.x * kSlotBytes<T> * plan.slots
-                  : reinterpret_cast<char*>(&s + 1));
-  share.orders = reinterpret_cast<unsigned*>(share.points + plan.slots);
-  share.fill(cloud, block, plan.blocks, s.sort);
+  Partition<T, kRows> partition;
+  partition.points = reinterpret_cast<Point<T>*>(
+      plan.partitions ? plan.partitions + blockIdx.x * kSlotBytes<T> * plan.slots
+                      : reinterpret_cast<char*>(&s + 1));
+  partition.orders = reinterpret_cast<unsigned*>(partition.points + plan.slots);
+  partition.fill(cloud, block, plan.blocks, s.sort);
 
   const int tile = uniform(warp_index() * kTile);
   int count = 0;
@@ -195,18 +220,18 @@ __global__ void __launch_bounds__(kThreads, 1) sample_rounds(const Job job, cons
     if (count < cloud.opened) {
       fresh = take_starts(s, cloud, count);
     } else {
-      const Key<T> threshold = offer(share, s.offers, plan.quota, window);
-      if (plan.mail) exchange(s.offers, threshold, mail);
-      const int offers = uniform(plan.mail ? s.offers.count : s.offers.own_count);
-      if (offers == 0) break;
-      rank_offers(s, offers, tile);
-      find_blockers(s, min(offers, kCandidates), tile);
-      fresh = accept(s, min(offers, kCandidates), share.orders, cloud.out + count,
+      const Key<T> threshold = select_candidates(partition, s.selected, plan.quota, window);
+      if (plan.exchange) exchange_candidates(s.selected, threshold, exchange);
+      const int selected = uniform(plan.exchange ? s.selected.count : s.selected.own_count);
+      if (selected == 0) break;
+      rank_candidates(s, selected, tile);
+      find_blockers(s, min(selected, kCandidates), tile);
+      fresh = accept(s, min(selected, kCandidates), partition.orders, cloud.out + count,
                      block == 0 ? cloud.samples - count : 0);
     }
     count += min(fresh, cloud.samples - count);
     if (count == cloud.samples) break;
-    share.lower(s.samples, fresh, s.hits[warp_index()]);
+    partition.lower(s.samples, fresh, s.hits[warp_index()]);
   }
   if (block == 0) cloud.pad_from(count);
 }
@@ -220,20 +245,20 @@ int quota_for(int blocks) {
   const double mean = kFill * kCandidates / blocks;
   const auto quota =
       static_cast<int>(std::ceil(mean + std::sqrt(kSpread * mean * std::log(blocks))));
-  return std::min(quota, kOffers / blocks - 1);
+  return std::min(quota, kListed / blocks - 1);
 }
 
 template <typename T, int kRows>
 pcops_status launch_rounds(pcops_context* ctx, const Job& job, Plan plan) {
   plan.slots = pcops_round_up(pcops_ceil_div(job.args.n, plan.blocks), 32 * kRows);
   const int64_t blocks = job.args.batch * plan.blocks;
-  const size_t share_bytes = plan.slots * kSlotBytes<T>;
-  const bool fits = sizeof(Space<T>) + share_bytes <= size_t(device_info(ctx).shared_bytes);
-  if (!fits) PCOPS_TRY_ALLOCATE(ctx, plan.shares, blocks * share_bytes);
+  const size_t partition_bytes = plan.slots * kSlotBytes<T>;
+  const bool fits = sizeof(Space<T>) + partition_bytes <= size_t(device_info(ctx).shared_bytes);
+  if (!fits) PCOPS_TRY_ALLOCATE(ctx, plan.partitions, blocks * partition_bytes);
   if (plan.blocks > 1)
-    PCOPS_TRY_ALLOCATE(ctx, plan.mail, blocks * 2 * kPackets<T> * (plan.quota + 1));
+    PCOPS_TRY_ALLOCATE(ctx, plan.exchange, blocks * 2 * kPackets<T> * (plan.quota + 1));
   const Shape shape = {static_cast<unsigned>(blocks), kThreads,
-                       sizeof(Space<T>) + (fits ? share_bytes : 0), plan.blocks > 1};
+                       sizeof(Space<T>) + (fits ? partition_bytes : 0), plan.blocks > 1};
   return launch(ctx, sample_rounds<T, kRows>, shape, job, plan);
 }
 
@@ -241,7 +266,7 @@ pcops_status launch_rounds(pcops_context* ctx, const Job& job, Plan plan) {
 
 int blocks_per_cloud(const DeviceInfo& device, const sampling_args& a) {
   // Each block needs room in the exchange for its threshold and four candidates.
-  constexpr int kMostBlocks = kOffers / 5, kLeastPoints = 1024;
+  constexpr int kMostBlocks = kListed / 5, kLeastPoints = 1024;
   const int64_t most = pcops_clamp(device.multiprocessors / a.batch, 1, kMostBlocks);
   return pcops_min(pcops_ceil_div(a.n, kLeastPoints), most);
 }
@@ -251,9 +276,9 @@ pcops_status sample_in_rounds(pcops_context* ctx, const Job& job) {
   Plan plan = {blocks_per_cloud(device_info(ctx), a)};
   plan.quota = quota_for(plan.blocks);
   if (a.dtype == PCOPS_F64) return launch_rounds<double, 2>(ctx, job, plan);
-  // Smaller leaves keep every warp busy on a share with fewer than one large leaf for each.
-  constexpr int kSmallShare = 1536;
-  if (a.n <= kSmallShare * plan.blocks) return launch_rounds<float, 2>(ctx, job, plan);
+  // Smaller leaves keep every warp busy on a partition with fewer than one large leaf for each.
+  constexpr int kSmallPartition = 1536;
+  if (a.n <= kSmallPartition * plan.blocks) return launch_rounds<float, 2>(ctx, job, plan);
   return launch_rounds<float, 4>(ctx, job, plan);
 }
 

@@ -1,4 +1,5 @@
-// A block's share of a cloud, kept in spatial buckets that most samples cannot reach.
+// A block's partition of a cloud, kept in spatial buckets that most samples are too far away to
+// change.
 //
 // Block g of G holds points g, g + G, ...: a thinned copy of the whole cloud. The best points of a
 // round are therefore spread evenly over the blocks, and sorting needs no exchange between them.
@@ -8,10 +9,10 @@
 
 namespace pcops::sampling {
 
-constexpr int kCandidates = 128;  // the points among which a round seeks its samples
 constexpr int kBuckets = kThreads;
 
-// The samples that reach a bucket. The list is read four at a time, and padded with sample 0.
+// The samples that are near enough to a bucket to lower a distance in it. The list is read four at
+// a time, and padded with sample 0.
 struct Hits {
   alignas(4) uint8_t at[kCandidates + 8];
 };
@@ -19,7 +20,7 @@ struct Hits {
 // A bucket is a run of leaves, and a leaf has kRows slots for each lane. Warp w owns buckets w,
 // w + kWarps, ..., and its lane k knows the box of the k-th and the top distance in it.
 template <typename T, int kRows>
-struct Share {
+struct Partition {
   static constexpr int kLeaf = 32 * kRows;
 
   Point<T>* points;  // in shared memory if they fit
@@ -102,7 +103,7 @@ struct Share {
 
   __device__ int find_hits(int k, const Point<T>* samples, int sample_count, Hits& hits) const {
     const auto from_owner = [&](T value) { return __shfl_sync(kFullWarp, value, k); };
-    const T reach = from_owner(top);
+    const T max_dist2 = from_owner(top);
     T from[3], to[3];
     for (int c = 0; c < 3; c++) {
       from[c] = from_owner(low[c]);
@@ -116,7 +117,7 @@ struct Share {
       for (int r = 0, i = base + lane_index(); r < 2; r++, i += 32) {
         const Point<T>& p = pair[r];
         const bool hit =
-            (squared_norm(gap(0, p.x), gap(1, p.y), gap(2, p.z)) < reach) & (i < sample_count);
+            (squared_norm(gap(0, p.x), gap(1, p.y), gap(2, p.z)) < max_dist2) & (i < sample_count);
         const unsigned lanes = __ballot_sync(kFullWarp, hit);
         const int at = count + count_below(lanes);
         if (hit) hits.at[at] = i;

@@ -2,12 +2,10 @@
 // evenly in space however the points crowd, so a uniform grid serves. It decides only the speed.
 #pragma once
 
-#include "cuda/sampling/sampling.cuh"
+#include "cuda/sampling/rounds.cuh"
 
 namespace pcops::sampling {
 
-constexpr int kThreads = 512;
-constexpr int kWarps = kThreads / 32;
 constexpr int kCellBits = 12;
 constexpr int kAxisBits = 8;
 
@@ -29,11 +27,11 @@ __device__ inline float robust_bound(const float* maxima) {
   return bound;
 }
 
-struct Grid {
+struct CellGrid {
   float low[3], scale[3];
 
   // `bounds` are those of this thread's points.
-  __device__ Grid(SortSpace& s, const float (&bounds)[6]) {
+  __device__ CellGrid(SortSpace& s, const float (&bounds)[6]) {
     for (int c = 0; c < 6; c++) {
       const float bound = warp_highest(bounds[c]);
       if (lane_index() == 0) s.bounds[c][warp_index()] = bound;
@@ -127,7 +125,7 @@ __device__ int sort_points(const SampledCloud<T>& cloud, int first, int stride, 
     for (int c = 0; c < 6; c++) bounds[c] = fmaxf(bounds[c], at[c]);
   });
   s.cells[threadIdx.x] = {};
-  const Grid grid(s, bounds);
+  const CellGrid grid(s, bounds);
   visit([&](int, const Point<T>& p) { atomicAdd(grid.cell(s, p), 1); });
   __syncthreads();
   const int count = place_cells(s);

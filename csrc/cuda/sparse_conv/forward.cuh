@@ -1,5 +1,6 @@
-// What the two sparse convolution kernels share. Both keep a tile of output rows in registers, and
-// add one product for each offset that the tile reads at, in ascending order.
+// What the two sparse convolution kernels share. Both are an output-stationary implicit GEMM: they
+// keep a tile of output rows in registers, and add one product for each offset that the tile reads
+// at, in ascending order.
 #pragma once
 
 #include "cuda/sparse_conv/operands.cuh"

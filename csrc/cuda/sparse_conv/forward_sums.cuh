@@ -1,5 +1,6 @@
-// Three ways for eight warps to sum a tile. Each adds one stage at a time: a panel of gathered
-// rows, and after it a panel with a row of weights for each output column.
+// The implicit GEMM's inner loop: three ways for eight warps to sum a tile. Each adds one stage at
+// a time: a panel of gathered rows, and after it a panel with a row of weights for each output
+// column.
 //
 // - kColumns is the tile's width, and kRows rows are multiplied or skipped together.
 // - One warp sums kOwnRows rows by kOwnColumns columns.

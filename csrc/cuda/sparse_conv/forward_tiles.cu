@@ -1,4 +1,5 @@
-// Sparse convolution by whole tiles: persistent blocks whose warps form a pipeline.
+// Sparse convolution by whole tiles: persistent blocks whose specialised warps form a
+// producer-consumer pipeline.
 //
 //   one scheduler warp    takes an item (a tile and a block of columns), and queues its offsets
 //   the gathering warps   copy each offset's rows and weights, a chunk of channels to a stage

@@ -130,8 +130,8 @@ __device__ void gather(const Convolution& c, const Inputs& inputs, Step step, Ga
   }
 }
 
-// A group's time is a chain of latencies, so it reads all its inputs at once, and then the rows of
-// two steps at a time.
+// A group is bound by the latency of dependent loads, so it reads all its inputs at once, and then
+// the rows of two steps at a time.
 template <typename Sums>
 __global__ void __launch_bounds__(kTileRows, Sums::kBlocks)
     convolve_groups(const __grid_constant__ Convolution c) {

@@ -1,3 +1,4 @@
+// Pads a feature matrix whose rows are not whole 16-byte pieces.
 #include "cuda/sparse_conv/operands.cuh"
 
 namespace pcops {

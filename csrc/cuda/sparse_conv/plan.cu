@@ -1,8 +1,10 @@
 // Builds a plan in one cooperative launch: masks, a sort of the rows, and the tiles' records.
 //
-// A tile multiplies all its rows at every offset that one of them reads. Rows are sorted by the
-// Gray rank of their mask, with the rarest offsets in the top bits, which cuts that waste from
-// eightfold to about a third on LiDAR scans, and puts the costliest tiles first.
+// A tile multiplies all its rows at every offset that one of them reads. A row's mask has a bit for
+// each offset at which it has a neighbour. Rows are sorted by their mask's position in the Gray
+// code, so that adjacent rows differ in few offsets, with the rarest offsets in the top bits, which
+// cuts that waste from eightfold to about a third on LiDAR scans, and puts the costliest tiles
+// first.
 //
 // The order need not be perfect. One pass across blocks sorts each segment of rows by a digest of
 // the rank, and then each block sorts windows of the result in full.

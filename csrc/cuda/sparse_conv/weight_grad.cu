@@ -11,7 +11,7 @@ template <typename T>
 __global__ void __launch_bounds__(kThreads)
     add_slots(WeightGradient g, int64_t channels_in, int channels_out, T* grad_weight) {
   using Sums = Pack<Real<T>, kColumns>;
-  __shared__ Sums shares[kThreads];
+  __shared__ Sums thread_sums[kThreads];
   const int row_packs = g.padded_out / kColumns;
   const int64_t index = thread_index(), in = index / row_packs,
                 slot_packs = int64_t{g.padded_in} * row_packs;
@@ -35,10 +35,10 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
     for (const Sums& partial : batch) add(partial);
   }
-  shares[threadIdx.y * blockDim.x + threadIdx.x] = sums;
+  thread_sums[threadIdx.y * blockDim.x + threadIdx.x] = sums;
   __syncthreads();
   if (!exists || threadIdx.y != 0) return;
-  for (int y = 1; y < blockDim.y; y++) add(shares[y * blockDim.x + threadIdx.x]);
+  for (int y = 1; y < blockDim.y; y++) add(thread_sums[y * blockDim.x + threadIdx.x]);
   T* to = grad_weight + (blockIdx.y * channels_in + in) * channels_out + out;
 #pragma unroll
   for (int i = 0; i < kColumns; i++) {

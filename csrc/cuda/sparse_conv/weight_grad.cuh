@@ -1,8 +1,9 @@
 // What the two kernels of the weight gradient share.
 //
-// Each offset's pairs are dealt to a number of slots in proportion to their count, and a block sums
-// one slot's pairs for one tile of channels. A slot takes every n-th step rather than one stretch,
-// so all blocks sweep the rows together and find them in L2. A last kernel adds the slots in order.
+// The gradient is one GEMM for each offset, summed over that offset's pairs, and is run split-K:
+// the pairs are dealt to a number of slots in proportion to their count, and a block sums one
+// slot's pairs for one tile of channels. A slot takes every n-th step rather than one stretch, so
+// all blocks sweep the rows together and find them in L2. A last kernel adds the slots in order.
 #pragma once
 
 #include "cuda/sparse_conv/operands.cuh"
@@ -27,7 +28,7 @@ struct WeightGradient {
 };
 
 // A block's work: part `part` of `parts` of one offset's pairs. `parts` is 0 if it has none.
-struct Share {
+struct Assignment {
   const int2* pairs;
   int count;
   bool swapped;
@@ -43,7 +44,7 @@ struct Share {
 };
 
 // For whole warps. Finds the smallest quota of pairs with which the slots suffice.
-__device__ inline Share find_share(const WeightGradient& g) {
+__device__ inline Assignment find_assignment(const WeightGradient& g) {
   constexpr unsigned kUnit = 64;
   const int lane = lane_index();
   const auto units_of = [&](int k) { return k < g.offsets ? g.pair_count(k) / kUnit + 1 : 0; };
@@ -59,27 +60,27 @@ __device__ inline Share find_share(const WeightGradient& g) {
       needed = min(needed + parts_of(k, middle), g.slots + 1U);
     (__reduce_add_sync(kFullWarp, needed) <= g.slots ? quota : too_few) = middle;
   }
-  Share share = {};
-  share.tile_out = blockIdx.x % g.tiles_out;
-  share.tile_in = blockIdx.x / g.tiles_out % g.tiles_in;
-  share.slot = blockIdx.x / g.tiles_out / g.tiles_in;
+  Assignment work = {};
+  work.tile_out = blockIdx.x % g.tiles_out;
+  work.tile_in = blockIdx.x / g.tiles_out % g.tiles_in;
+  work.slot = blockIdx.x / g.tiles_out / g.tiles_in;
   for (int first_offset = 0, first_slot = 0; first_offset < g.offsets; first_offset += 32) {
     const int parts = parts_of(first_offset + lane, quota);
     const int end = first_slot + warp_inclusive_sum(parts);
-    if (const unsigned later = __ballot_sync(kFullWarp, end > share.slot)) {
+    if (const unsigned later = __ballot_sync(kFullWarp, end > work.slot)) {
       const int owner = __ffs(later) - 1, k = first_offset + owner;
-      share.parts = __shfl_sync(kFullWarp, parts, owner);
-      share.part = share.slot - __shfl_sync(kFullWarp, end - parts, owner);
-      share.pairs = g.lists.pairs(g.list_of(k));
-      share.count = g.pair_count(k);
-      share.swapped = g.list_of(k) != k;
-      if (share.part + share.tile_in + share.tile_out + threadIdx.x == 0)
-        g.spans[k] = make_int2(share.slot, share.parts);
+      work.parts = __shfl_sync(kFullWarp, parts, owner);
+      work.part = work.slot - __shfl_sync(kFullWarp, end - parts, owner);
+      work.pairs = g.lists.pairs(g.list_of(k));
+      work.count = g.pair_count(k);
+      work.swapped = g.list_of(k) != k;
+      if (work.part + work.tile_in + work.tile_out + threadIdx.x == 0)
+        g.spans[k] = make_int2(work.slot, work.parts);
       break;
     }
     first_slot = __shfl_sync(kFullWarp, end, 31);
   }
-  return share;
+  return work;
 }
 
 struct WeightGradientKernel {

@@ -87,14 +87,14 @@ __device__ void fetch_row(unsigned to, const Rows& rows, unsigned first_byte, un
 }
 
 template <typename Sums>
-__device__ void store_tile(const WeightGradient& g, const Share& share, const Sums& own) {
+__device__ void store_tile(const WeightGradient& g, const Assignment& work, const Sums& own) {
   constexpr int kAcross = Sums::kColumns / Sums::kOwnColumns;
   const int lane = lane_index(), warp = warp_index();
   const int in =
-      share.tile_in * kInPanels * kPanelChannels + warp / kAcross * Sums::kOwnRows + lane / 4;
+      work.tile_in * kInPanels * kPanelChannels + warp / kAcross * Sums::kOwnRows + lane / 4;
   float* row = static_cast<float*>(g.partials) +
-               (int64_t{share.slot} * g.padded_in + in) * g.padded_out +
-               share.tile_out * Sums::kColumns + warp % kAcross * Sums::kOwnColumns + lane % 4 * 2;
+               (int64_t{work.slot} * g.padded_in + in) * g.padded_out +
+               work.tile_out * Sums::kColumns + warp % kAcross * Sums::kOwnColumns + lane % 4 * 2;
 #pragma unroll
   for (int i = 0; i < Sums::kOwnRows / 8; i++, row += 8 * g.padded_out) {
 #pragma unroll
@@ -106,23 +106,23 @@ __device__ void store_tile(const WeightGradient& g, const Share& share, const Su
 }
 
 template <typename Sums>
-__device__ void sum_share(const WeightGradient& g, const Share& share) {
+__device__ void sum_share(const WeightGradient& g, const Assignment& work) {
   using S = Sizes<Sums>;
   constexpr int kAhead = S::kStages - 1, kPairSlots = 4;
   static_assert(kAhead < kPairSlots);
   __shared__ int2 pairs[kPairSlots][kPairs];
   const unsigned memory = aligned_shared_memory<Sums::kAlignment>();
-  const int64_t first_pair = share.part * kPairs, stride = share.parts * kPairs;
+  const int64_t first_pair = work.part * kPairs, stride = work.parts * kPairs;
   const int steps =
-      __shfl_sync(kFullWarp, static_cast<int>((share.count - first_pair + stride - 1) / stride), 0);
+      __shfl_sync(kFullWarp, static_cast<int>((work.count - first_pair + stride - 1) / stride), 0);
   const int piece = threadIdx.x % 8;
-  const unsigned in_byte = share.tile_in * kInPanels * kPanelRowBytes + piece * kPieceBytes;
-  const unsigned out_byte = share.tile_out * S::kOutPanels * kPanelRowBytes + piece * kPieceBytes;
+  const unsigned in_byte = work.tile_in * kInPanels * kPanelRowBytes + piece * kPieceBytes;
+  const unsigned out_byte = work.tile_out * S::kOutPanels * kPanelRowBytes + piece * kPieceBytes;
 
   // A step's pairs arrive kAhead steps before its rows do, by the same kind of copy.
   const auto fetch_pairs = [&](unsigned step) {
     if (threadIdx.x < kPairs)
-      share.fetch(&pairs[step % kPairSlots][threadIdx.x], first_pair + step * stride + threadIdx.x);
+      work.fetch(&pairs[step % kPairSlots][threadIdx.x], first_pair + step * stride + threadIdx.x);
   };
   const auto fetch = [&](unsigned step) {
 #pragma unroll
@@ -131,9 +131,9 @@ __device__ void sum_share(const WeightGradient& g, const Share& share) {
       const int2 pair = pairs[step % kPairSlots][line];
       const unsigned to = memory + step % S::kStages * S::kStageBytes + line * kPanelRowBytes +
                           swizzled(line, piece) * kPieceBytes;
-      fetch_row<kInPanels>(to, g.feats, in_byte, share.input(pair));
+      fetch_row<kInPanels>(to, g.feats, in_byte, work.input(pair));
       fetch_row<S::kOutPanels>(to + kInPanels * kPanelBytes, g.grad_out, out_byte,
-                               share.output(pair));
+                               work.output(pair));
     }
     fetch_pairs(step + kAhead);
     commit_copies();
@@ -155,15 +155,15 @@ __device__ void sum_share(const WeightGradient& g, const Share& share) {
             [&] { fetch(step + kAhead); });
   }
   await_copies<0>();
-  store_tile(g, share, own);
+  store_tile(g, work, own);
 }
 
 template <typename Sums>
 __global__ void __launch_bounds__(kThreads, Sums::kBlocks)
     sum_pair_panels(const __grid_constant__ WeightGradient g) {
   if constexpr (kCompilingForWgmma || !Sums::kHopper) {
-    const Share share = find_share(g);
-    if (share.parts != 0) sum_share<Sums>(g, share);
+    const Assignment work = find_assignment(g);
+    if (work.parts != 0) sum_share<Sums>(g, work);
   }
 }
 

@@ -105,8 +105,8 @@ __device__ void add_exactly(Sums<T, kWidth>& sums, const Stage<T, kWidth>& stage
 
 // Adds the warps' sums in order, and writes them to the block's slot.
 template <typename T, int kWidth>
-__device__ void store_tile(const WeightGradient& g, const Share& share, const Sums<T, kWidth>& sums,
-                           WarpMemory<T, kWidth>* warps) {
+__device__ void store_tile(const WeightGradient& g, const Assignment& work,
+                           const Sums<T, kWidth>& sums, WarpMemory<T, kWidth>* warps) {
   using Two = Pack<Real<T>, 2>;
   auto& own = warps[warp_index()].sums;
 #pragma unroll
@@ -120,8 +120,8 @@ __device__ void store_tile(const WeightGradient& g, const Share& share, const Su
   }
   __syncthreads();
   Real<T>* tile = static_cast<Real<T>*>(g.partials) +
-                  (int64_t{share.slot} * g.padded_in + share.tile_in * kWidth) * g.padded_out +
-                  share.tile_out * kWidth;
+                  (int64_t{work.slot} * g.padded_in + work.tile_in * kWidth) * g.padded_out +
+                  work.tile_out * kWidth;
 #pragma unroll 4
   for (int i = threadIdx.x; i < kWidth * kWidth; i += 32 * kWarps) {
     Real<T> sum = 0;
@@ -139,19 +139,19 @@ __global__ void __launch_bounds__(32 * kWarps, kBlocks)
   auto* warps = reinterpret_cast<WarpMemory<T, kWidth>*>(memory);
   const int lane = lane_index(), warp = warp_index();
   auto& own = warps[warp];
-  const Share share = find_share(g);
-  if (share.parts == 0) return;
-  const int64_t first_pair = (share.part * kWarps + warp) * kPairs,
-                stride = share.parts * kWarps * kPairs;
-  const int steps = static_cast<int>((share.count - first_pair + stride - 1) / stride);
+  const Assignment work = find_assignment(g);
+  if (work.parts == 0) return;
+  const int64_t first_pair = (work.part * kWarps + warp) * kPairs,
+                stride = work.parts * kWarps * kPairs;
+  const int steps = static_cast<int>((work.count - first_pair + stride - 1) / stride);
   const int channel = lane % kLinePieces * kPieceElements<T>;
-  const Rows feats = from_byte(g.feats, (share.tile_in * kWidth + channel) * sizeof(T));
-  const Rows grad_out = from_byte(g.grad_out, (share.tile_out * kWidth + channel) * sizeof(T));
+  const Rows feats = from_byte(g.feats, (work.tile_in * kWidth + channel) * sizeof(T));
+  const Rows grad_out = from_byte(g.grad_out, (work.tile_out * kWidth + channel) * sizeof(T));
 
   // A step's pairs arrive kAhead steps before its rows do, by the same kind of copy.
   const auto fetch_pairs = [&](unsigned step) {
     if (lane < kPairs)
-      share.fetch(&own.pairs[step % (2 * kStages)][lane], first_pair + step * stride + lane);
+      work.fetch(&own.pairs[step % (2 * kStages)][lane], first_pair + step * stride + lane);
   };
   const auto fetch_rows = [&](unsigned step) {
     auto& stage = own.stages[step % kStages];
@@ -159,7 +159,7 @@ __global__ void __launch_bounds__(32 * kWarps, kBlocks)
     for (int i = 0; i < kPairs; i += 32 / kLinePieces) {
       const int line = i + lane / kLinePieces;
       const int2 pair = own.pairs[step % (2 * kStages)][line];
-      const unsigned in = share.input(pair), out = share.output(pair);
+      const unsigned in = work.input(pair), out = work.output(pair);
       copy_or_zero(shared_address(&stage.feats.at(line, channel)), feats.at(in), feats.has(in));
       copy_or_zero(shared_address(&stage.grad_out.at(line, channel)), grad_out.at(out),
                    grad_out.has(out));
@@ -188,7 +188,7 @@ __global__ void __launch_bounds__(32 * kWarps, kBlocks)
   }
   await_copies<0>();
   __syncwarp();
-  store_tile<T, kWidth>(g, share, sums, warps);
+  store_tile<T, kWidth>(g, work, sums, warps);
 }
 
 template <typename T, int kWidth, bool kTensorCores>

@@ -1,3 +1,4 @@
+// Cross-checks two index maps.
 #include "cuda/base/runtime.cuh"
 #include "pcops/crosscheck.h"
 

@@ -131,14 +131,14 @@ __global__ void __launch_bounds__(kBoxThreads)
     box_loss(const Args a, const Tiles t, Real<T> scale) {
   using R = Real<T>;
   R* tile = shared_memory<R>();
-  const int reach = a.block / 2;
+  const int halo = a.block / 2;
   for (int64_t index = blockIdx.x; index < t.count; index += gridDim.x) {
     const Place at(t, index, kBoxColumns);
     for (int64_t c = 0; c < a.channels; c++) {
       const T* estimate = plane_of<T>(a, a.images[0], at.plane * a.channels + c);
       const T* target = plane_of<T>(a, a.images[1], at.plane * a.channels + c);
       load_tile<kBoxThreads>(
-          a, t, at.y - reach, at.x - reach,
+          a, t, at.y - halo, at.x - halo,
           [&](int64_t i) {
             return static_cast<R>(__ldg(estimate + i)) - static_cast<R>(__ldg(target + i));
           },
@@ -162,10 +162,10 @@ __global__ void __launch_bounds__(kBoxThreads, 3)
     box_gradient(const Args a, const Tiles t, Real<T> scale) {
   using R = Real<T>;
   R* tile = shared_memory<R>();
-  const int reach = (a.block - 1) / 2;
+  const int halo = (a.block - 1) / 2;
   for (int64_t index = blockIdx.x; index < t.count; index += gridDim.x) {
     const Place at(t, index, kBoxColumns);
-    load_upstream<kBoxThreads, T>(tile, a, t, at.plane, at.y - reach, at.x - reach);
+    load_upstream<kBoxThreads, T>(tile, a, t, at.plane, at.y - halo, at.x - halo);
     R sums[kRun];
     sum_windows<true>(sums, tile, a, t, at);
     const int y = at.y + threadIdx.x / kBoxColumns * kRun, x = at.x + threadIdx.x % kBoxColumns;
@@ -199,8 +199,8 @@ struct CensusRun {
   int plane;
   R own[kRun], other[kRun];
 
-  __device__ __forceinline__ CensusRun(const R* tile, const Tiles& t, int reach)
-      : centre(tile + (reach + lane_index()) * t.pitch + reach + warp_index() * kRun),
+  __device__ __forceinline__ CensusRun(const R* tile, const Tiles& t, int halo)
+      : centre(tile + (halo + lane_index()) * t.pitch + halo + warp_index() * kRun),
         plane(t.size()) {
 #pragma unroll
     for (int i = 0; i < kRun; i++) own[i] = centre[i], other[i] = centre[plane + i];
@@ -233,10 +233,10 @@ __device__ __forceinline__ void load_pair(Real<T>* tile, const Args& a, const Ti
   using Pair = Pack<Real<T>, 2>;
   const T* own = plane_of<T>(a, a.images[side], plane);
   const T* other = plane_of<T>(a, a.images[1 - side], plane);
-  const int reach = a.block / 2, size = t.size();
+  const int halo = a.block / 2, size = t.size();
   __syncthreads();
   load_tile<kCensusThreads>(
-      a, t, at.y - reach, at.x - reach,
+      a, t, at.y - halo, at.x - halo,
       [&](int64_t i) {
         return Pair{{static_cast<Real<T>>(__ldg(own + i)), static_cast<Real<T>>(__ldg(other + i))}};
       },
@@ -312,18 +312,18 @@ __global__ void __launch_bounds__(kCensusThreads, 4)
   }
   R* tile = shared_memory<R>();
   const R eps = a.eps;
-  const int block = a.block, reach = block / 2;
+  const int block = a.block, halo = block / 2;
   for (int64_t index = blockIdx.x - border_blocks; index < t.count;
        index += gridDim.x - border_blocks) {
     const Place at(t, index, kCensusColumns);
-    load_upstream<kCensusThreads, T>(tile + 2 * t.size(), a, t, at.plane / a.channels, at.y - reach,
-                                     at.x - reach);
+    load_upstream<kCensusThreads, T>(tile + 2 * t.size(), a, t, at.plane / a.channels, at.y - halo,
+                                     at.x - halo);
 #pragma unroll 1
     for (int side = 0; side < 2; side++) {
       if (!a.grads[side]) continue;
       load_pair<T>(tile, a, t, side, at.plane, at);
       __syncthreads();
-      const CensusRun<R> run(tile, t, reach);
+      const CensusRun<R> run(tile, t, halo);
       R sums[kRun] = {}, here[kRun];
       // An odd block's window is also the set of those that hold the pixel. An even block's is not,
       // and takes a pass for each.
@@ -332,7 +332,7 @@ __global__ void __launch_bounds__(kCensusThreads, 4)
         const R there = pass == 1 || block % 2 == 1;
 #pragma unroll
         for (int i = 0; i < kRun; i++) here[i] = pass == 0 ? run.centre[2 * run.plane + i] : 0;
-        run.sweep(sums, t, pass - reach, block, [&](int i, R own, R other, const R* neighbour) {
+        run.sweep(sums, t, pass - halo, block, [&](int i, R own, R other, const R* neighbour) {
           return census_slope(kSquared, own, other, eps) *
                  fma(there, neighbour[2 * run.plane], here[i]);
         });

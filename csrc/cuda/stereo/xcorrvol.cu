@@ -1,3 +1,4 @@
+// The correlation volume: prepares the images, and sums windows tile by tile.
 #include "cuda/stereo/xcorrvol.cuh"
 
 #include <algorithm>
@@ -62,7 +63,7 @@ __global__ void __launch_bounds__(kThreads)
     const double level = m.origin * k + m.first * per_side;
     const int x = u0 + u - side.margin;
     const bool none = y >= p.height || x >= p.width || energy <= 0;
-    const bool faint = energy < level * level * xcorr_trusted_share(sizeof(T) == 8);
+    const bool faint = energy < level * level * xcorr_trusted_fraction(sizeof(T) == 8);
     const Real<T> norm = sqrt(energy);
     side.level[p.window(s, plane, y, x)] = level;
     p.norms<Real<T>>(s)[p.window(s, plane, y, x)] = none ? 0 : faint ? -norm : norm;

@@ -174,7 +174,8 @@ __device__ __forceinline__ R trusted_dot(R dot, const Planes& p, int64_t plane, 
   const int64_t l = p.window(0, plane, y, x), r = p.window(1, plane, y, x - d);
   const double left = p.sides[0].level[l], right = p.sides[1].level[r];
   const R norms = fabs(p.norms<R>(0)[l] * p.norms<R>(1)[r]);
-  if (!(norms > 0 && norms + XCORR_EPS < fabs(left * right) * xcorr_trusted_share(sizeof(R) == 8)))
+  if (!(norms > 0 &&
+        norms + XCORR_EPS < fabs(left * right) * xcorr_trusted_fraction(sizeof(R) == 8)))
     return dot;
   const double means[2] = {left / p.block, right / p.block};
   double sum = 0;

@@ -1,3 +1,4 @@
+// Plans and launches the correlation volume's backward pass.
 #include "cuda/stereo/xcorrvol_backward.cuh"
 
 namespace pcops::xcorr {

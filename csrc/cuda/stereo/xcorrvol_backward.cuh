@@ -3,7 +3,8 @@
 //
 // A block keeps the sums of its left windows or pixels in registers while it steps through its
 // disparities. Those of the right image slide through it, one column a step, and each is written
-// to the block's trail as it leaves. A later kernel adds up the trails in a fixed order.
+// to the block's *trail*, a buffer of partial sums, as it leaves. A later kernel adds up the trails
+// in a fixed order.
 #pragma once
 
 #include "cuda/stereo/xcorrvol.cuh"

@@ -5,8 +5,8 @@
 namespace pcops::xcorr {
 namespace {
 
-// The runs of the first stage overlap, and weights are dear. So if the stage takes one pass, they
-// are computed beforehand, once each, into this many rows of kMaxLength.
+// The runs of the first stage overlap, and weights are expensive to compute. So if the stage takes
+// one pass, they are computed beforehand, once each, into this many rows of kMaxLength.
 __host__ __device__ inline int staged_rows(int block) {
   return block <= kMaxLength / 2 + 1 ? kBreadth + block - 1 : 0;
 }
@@ -74,17 +74,18 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 1 : 2)
   const auto stage = [&](int d) {
     constexpr int kBatch = 5;
     const int line = threadIdx.x % kMaxLength, rows = staged_rows(p.block);
-    const int share = (rows + 3) / 4, start = threadIdx.x / kMaxLength * share;
+    const int portion = (rows + 3) / 4, start = threadIdx.x / kMaxLength * portion;
     if (line >= t.span) return;
     const auto weights = weights_at(d, line, start);
 #pragma unroll 1
-    for (Term j = 0; int(j) < share; j += kBatch) {
+    for (Term j = 0; int(j) < portion; j += kBatch) {
       Weights batch[kBatch];
 #pragma unroll
       for (int i = 0; i < kBatch; i++) batch[i] = weights(j + i);
 #pragma unroll
       for (int i = 0; i < kBatch; i++) {
-        if (int(j) + i < min(share, rows - start)) staged[(start + j + i) * kMaxLength] = batch[i];
+        if (int(j) + i < min(portion, rows - start))
+          staged[(start + j + i) * kMaxLength] = batch[i];
       }
     }
   };

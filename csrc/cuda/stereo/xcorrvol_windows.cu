@@ -64,12 +64,12 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 1 : 2)
     const Windows<R> left(p, 0, plane, y, x), right(p, 1, plane, y, x - d);
     // The windows are used up before the tile is read, for there are no registers to hold both.
     double products[kRun];
-    R shares[kRun], dots[kRun];
+    R portions[kRun], dots[kRun];
 #pragma unroll
     for (int i = 0; i < kRun; i++) {
       const R norms = fabs(left.norm[i] * right.norm[i]);
       const R weight = over_norms(static_cast<R>(grad[i]), norms);
-      shares[i] = weight * (norms * reciprocal(norms + R(XCORR_EPS)));
+      portions[i] = weight * (norms * reciprocal(norms + R(XCORR_EPS)));
       products[i] = real_product(left.level[i], right.level[i]);
       levels[0][i] += weight * right.level[i];
       levels[1][i] = slide(levels[1][i]) + weight * left.level[i];
@@ -78,8 +78,8 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 1 : 2)
            plane, y, x, d);
 #pragma unroll
     for (int i = 0; i < kRun; i++) {
-      scores[0][i] += shares[i] * dots[i];
-      scores[1][i] = slide(scores[1][i]) + shares[i] * dots[i];
+      scores[0][i] += portions[i] * dots[i];
+      scores[1][i] = slide(scores[1][i]) + portions[i] * dots[i];
     }
     if (trails.wanted[1] && (lane_index() == 31 || step == count - 1)) {
       leave(1, trail);

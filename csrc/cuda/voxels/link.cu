@@ -1,3 +1,4 @@
+// Makes a layer's output voxels and links them to its inputs, in one cooperative launch.
 #include "common/voxels/link.h"
 
 #include "cuda/voxels/sort.cuh"
@@ -27,7 +28,7 @@ __global__ void __launch_bounds__(kThreads)
   if (row < job.from.rows) link_expand_levels(&job, levels, row);
 }
 
-// Only a candidate that leads one level can lead the next.
+// A duplicate at one level is a duplicate at the next, so only leaders go on.
 __global__ void __launch_bounds__(kThreads)
     count_leaders(const __grid_constant__ link_job job, int levels, int32_t* counts) {
   const int64_t candidate = thread_index();

@@ -1,3 +1,4 @@
+// Finds each point's voxel, and its trilinear weights.
 #include "common/voxels/points.h"
 #include "cuda/base/runtime.cuh"
 

@@ -1,3 +1,4 @@
+// Builds the neighbour table between two given sets of voxels.
 #include "common/voxels/table.h"
 #include "cuda/base/warp.cuh"
 

@@ -1,5 +1,5 @@
-// The instructions that feed and drive the tensor cores of sm_80 and newer. A float operand is
-// TF32.
+// Wrappers of cp.async, ldmatrix and mma, which feed and drive the tensor cores of sm_80 and newer.
+// A float operand is TF32.
 #pragma once
 
 #include "cuda/base/runtime.cuh"

@@ -1,4 +1,4 @@
-// A ring of slots in shared memory, through which some warps of a block feed others.
+// A producer-consumer ring buffer in shared memory, synchronised by mbarriers.
 #pragma once
 
 #include "cuda/sparse_conv/ptx/mma.cuh"

@@ -39,7 +39,8 @@ __device__ inline void await_products(float (&d)[kSums]) {
   for (int i = 0; i < kSums; i++) asm volatile("" : "+f"(d[i])::"memory");
 }
 
-// The descriptors pose as outputs, so that the sums have the same operand numbers at every width.
+// The descriptors are declared as in-out operands and listed first, so that the accumulators have
+// the same asm operand numbers at every width.
 #define PCOPS_NAMES_32 "%2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17"
 #define PCOPS_NAMES_64                                                            \
   PCOPS_NAMES_32                                                                  \
