@@ -112,16 +112,16 @@ def _reading(kind: str, form: str, device: torch.device) -> _Pair:
     calls: list[Callable]
     if kind == "gather":
         shape, where = (8, 128, 40000), (idx,)
-        calls = [ops.gather_points, gather._gather_backward, pointnet2_utils.gather_operation]
+        calls = [ops.gather_points, gather.gather_backward, pointnet2_utils.gather_operation]
     elif kind == "group":
         shape = 8, 128, 2048
         where = (pointnet2_utils.ball_query(0.4, 32, centres, centres[:, :1024]),)
-        calls = [ops.group_points, gather._group_backward, pointnet2_utils.grouping_operation]
+        calls = [ops.group_points, gather.group_backward, pointnet2_utils.grouping_operation]
     else:
         shape, where = (4, 256, 4096), pointnet2_utils.three_nn(xyz, centres)[::-1]
         calls = [
             ops.interpolate_points,
-            gather._interpolate_backward,
+            gather.interpolate_backward,
             pointnet2_utils.three_interpolate,
         ]
     features = torch.randn(shape, device=device)

@@ -11,7 +11,6 @@ from torch import Tensor
 from benchmarks import workloads
 from benchmarks.rows import Contest, Row, installed
 from torch_pcops import (
-    _gather,
     ball_query,
     furthest_point_sample,
     gather_points,
@@ -19,12 +18,13 @@ from torch_pcops import (
     interpolate_points,
     knn,
 )
+from torch_pcops._ops import gather
 
 # What each op's autograd Function calls, and pointnet2_ops' name for the same.
 _BACKWARDS: dict[Callable, tuple[Callable, str]] = {
-    gather_points: (_gather._gather_backward, "gather_points_grad"),
-    group_points: (_gather._group_backward, "group_points_grad"),
-    interpolate_points: (_gather._interpolate_backward, "three_interpolate_grad"),
+    gather_points: (gather.gather_backward, "gather_points_grad"),
+    group_points: (gather.group_backward, "group_points_grad"),
+    interpolate_points: (gather.interpolate_backward, "three_interpolate_grad"),
 }
 
 # Features, indices with no -1 among them (the peers take none), and weights or None.
@@ -163,10 +163,10 @@ def _repeatably(call: Callable[[], Tensor]) -> Tensor:
         torch.use_deterministic_algorithms(False)
 
 
-def _weight_backward(device: torch.device) -> Contest:
+def weight_backward(device: torch.device) -> Contest:
     features, idx, _ = _lidar_triples(device)
     grad = torch.randn(4, 256, 16384, device=device)
-    ours = partial(_gather._weight_backward, grad, features, idx)
+    ours = partial(gather.weight_backward, grad, features, idx)
     peers = {"PyTorch": lambda: (_plain_forward(features, idx, None) * grad[..., None]).sum(1)}
     return Contest(ours, dict(peers), _close, grad.nbytes + features.nbytes)
 
@@ -197,7 +197,7 @@ def rows(device: torch.device) -> Iterator[Row]:
         yield Row(f"{name}, float16, backward", partial(_backward, halved), extra=True)
     yield Row(
         "interpolate lidar, C 256, weight gradient",
-        partial(_weight_backward, device),
+        partial(weight_backward, device),
         extra=device.type == "cpu",
     )
 

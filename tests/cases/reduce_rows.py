@@ -4,8 +4,9 @@ import torch
 
 from tests.cases import Case
 from torch_pcops._core.arguments import tensor
-from torch_pcops._ops.rows.reduce import gather_rows, pool_windows, scatter_rows
+from torch_pcops._ops.rows.reduce import reduce_gathered, reduce_scattered
 from torch_pcops.sparse import KernelMap
+from torch_pcops.sparse._pool import pool_windows
 
 
 def reduced(terms, targets, rows, reduce):
@@ -60,13 +61,13 @@ CASES = [
     Case(
         f"{function.__name__}_{reduce}",
         partial(function, reduce=reduce),
-        partial(inputs, scatter=function is scatter_rows, reduce=reduce),
+        partial(inputs, scatter=function is reduce_scattered, reduce=reduce),
         partial(reference, reduce=reduce),
         ("feats", "weights") if reduce == "sum" else ("feats",),
         coordinates=("weights",),
         double_backward=True,
     )
-    for function, reference in ((gather_rows, gathered), (scatter_rows, scattered))
+    for function, reference in ((reduce_gathered, gathered), (reduce_scattered, scattered))
     for reduce in ("sum", "mean", "max")
 ]
 CASES += [

@@ -7,7 +7,7 @@ import torch
 
 from tests.cases.sparse_tensor import random_voxels
 from tests.support import assert_equal, raises_fault
-from torch_pcops.sparse import KernelMap, SparseTensor, _map_cache, conv3d, kernel_map
+from torch_pcops.sparse import KernelMap, SparseTensor, _build_map, conv3d, kernel_map
 from torch_pcops.sparse._coords import POINT, count_voxels, link_counted_voxels, link_voxels
 from torch_pcops.sparse._geometry import make_geometry
 
@@ -30,6 +30,7 @@ def table_by_volume(coords, queries, size, stride, span, dilation=1):
 
 
 @pytest.mark.parametrize("count", [1, 2, 33, 1025, 20_000])
+@pytest.mark.sanitizer
 def test_tables_and_voxel_sets_at_many_sizes(backend, set_threads, count):
     set_threads(3)
     coords = random_voxels(count, 20)
@@ -43,6 +44,7 @@ def test_tables_and_voxel_sets_at_many_sizes(backend, set_threads, count):
 
 
 @pytest.mark.parametrize(("size", "dilation"), [(3, 1), (4, 1), (4, 3), (5, 2), (9, 1)])
+@pytest.mark.sanitizer
 def test_windows_in_a_nearly_full_grid_anywhere(backend, size, dilation):
     coords = random_voxels(9000, 5)
     expected = table_by_volume(coords, coords, size, 1, 5, dilation)
@@ -107,6 +109,7 @@ def test_duplicate_voxels_are_an_error(backend, options):
 
 
 @pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.sanitizer
 def test_duplicate_output_voxels_are_an_error(device, transposed):
     twice = torch.full((2, 4), 9, device=device)
     with raises_fault(ValueError, "duplicate voxels"):
@@ -133,7 +136,7 @@ def test_distinct_voxels_are_sorted_whatever_their_extent(backend, set_threads, 
 
 def test_six_halvings_wait_for_the_gpu_twice(device, monkeypatch):
     calls = []
-    monkeypatch.setattr(_map_cache, "count_voxels", lambda *a: calls.append(a) or count_voxels(*a))
+    monkeypatch.setattr(_build_map, "count_voxels", lambda *a: calls.append(a) or count_voxels(*a))
     coords = random_voxels(5000, 70)
     x = on(coords, device)
     for _ in range(6):
@@ -142,6 +145,7 @@ def test_six_halvings_wait_for_the_gpu_twice(device, monkeypatch):
     assert len(calls) == (2 if device.type == "cuda" else 6)
 
 
+@pytest.mark.sanitizer
 def test_levels_are_counted_together(backend):
     coords, window = random_voxels(5000, 70), make_geometry((2, 3, 1), (2, 3, 1), 0).window
     boxes = [torch.tensor([1, 2**level, 3**level, 1]) for level in range(1, 9)]
@@ -161,6 +165,7 @@ def test_counts_serve_only_their_own_layer_and_voxels(device):
 
 
 @pytest.mark.parametrize("error", [-1, 1])
+@pytest.mark.sanitizer
 def test_a_wrong_count_is_an_error(backend, error):
     coords = random_voxels(2000, 20).repeat(2, 1).to(backend)
     with raises_fault(IndexError, "out of range"):

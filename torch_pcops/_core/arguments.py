@@ -19,7 +19,7 @@ def tensor(name: str, value: Any, *dims: str) -> Tensor:
     return value
 
 
-def dense(name: str, value: Any, *dims: str) -> Tensor:
+def contiguous(name: str, value: Any, *dims: str) -> Tensor:
     """As `tensor`, and contiguous."""
     if not isinstance(value, Tensor) or value.dim() != len(dims):
         tensor(name, value, *dims)
@@ -29,13 +29,18 @@ def dense(name: str, value: Any, *dims: str) -> Tensor:
 
 
 def coordinates(name: str, value: Any, *dims: str) -> Tensor:
-    """As `dense`, and no narrower than float32."""
-    value = dense(name, value, *dims)
+    """As `contiguous`, and no narrower than float32."""
+    value = contiguous(name, value, *dims)
     return value.float() if value.dtype in _HALVES else value
 
 
-def optional_dense(name: str, value: Any, *dims: str) -> Tensor | None:
-    return None if value is None else dense(name, value, *dims)
+def optional_contiguous(name: str, value: Any, *dims: str) -> Tensor | None:
+    return None if value is None else contiguous(name, value, *dims)
+
+
+def constant(name: str, value: Any, *dims: str) -> Tensor:
+    """`value` outside autograd, for an input to which an op gives no gradient."""
+    return value.detach() if tensor(name, value, *dims).requires_grad else value
 
 
 def integer(name: str, value: Any, low: int = 0, high: int = 2**31 - 1) -> int:

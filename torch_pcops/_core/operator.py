@@ -20,12 +20,19 @@ from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
 
 import torch
-from torch import Tensor
-from torch._C import _any_requires_grad, _are_functorch_transforms_active, is_grad_enabled
-from torch.autograd import Function, forward_ad
+from torch import Tensor, is_grad_enabled
+from torch.autograd import Function
 from torch.compiler import is_compiling
 
 from torch_pcops._core import library  # noqa: F401  (loads the raw operators)
+from torch_pcops._core.torch_internals import (
+    any_requires_grad,
+    call_below_autograd,
+    direct_apply,
+    direct_call,
+    has_tangent,
+    is_transformed,
+)
 
 _FUNCTIONAL = torch.library.Library("torch_pcops", "DEF")
 _RAW = torch.library.Library("torch_pcops_raw", "FRAGMENT")
@@ -47,7 +54,7 @@ def _fill_nothing(*args: Any) -> None:
 
 def raw(name: str) -> Callable[..., None]:
     """The native operator `name`, raising typed errors and doing nothing on fake tensors."""
-    op = getattr(torch.ops.torch_pcops_raw, name).default.op
+    op = direct_call(getattr(torch.ops.torch_pcops_raw, name).default)
     _RAW.impl(name, _fill_nothing, "Meta")
     _RAW.impl(name, torch.library.fallthrough_kernel, "Autograd")
 
@@ -62,14 +69,9 @@ def raw(name: str) -> Callable[..., None]:
     return fill
 
 
-def is_eager(first: Tensor) -> bool:
-    """Whether nothing traces or transforms a call on `first`, so that it may skip its operator."""
-    return (
-        not is_compiling()
-        and type(first) in _PLAIN
-        and forward_ad._current_level < 0
-        and not _are_functorch_transforms_active()
-    )
+def is_eager(*args: Any) -> bool:
+    """Whether nothing traces or transforms a call on `args`, so that it may skip its operator."""
+    return not is_compiling() and type(args[0]) in _PLAIN and not is_transformed(args)
 
 
 class Operator:
@@ -80,7 +82,7 @@ class Operator:
         self.compute = compute
         _FUNCTIONAL.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
         _FUNCTIONAL.impl(self.name, compute, "CompositeExplicitAutograd")
-        _FUNCTIONAL.impl(self.name, self._autograd_kernel, "Autograd")
+        _FUNCTIONAL.impl(self.name, self._autograd_kernel, "Autograd", with_keyset=True)
         self.op = getattr(torch.ops.torch_pcops, self.name).default
         self.gradient(self._without_derivative())
         self.fake(compute)
@@ -88,8 +90,7 @@ class Operator:
     def gradient(self, function: _FunctionType) -> _FunctionType:
         """Decorates the Function that differentiates this operator, with the same arguments."""
         self._function = function
-        # Function.apply spends microseconds preparing for the transforms that a call refuses.
-        self._apply = super(Function, function).apply  # type: ignore[misc]
+        self._apply = direct_apply(function)
         return function
 
     def fake(self, shapes: Callable[..., Any]) -> Callable[..., Any]:
@@ -100,21 +101,20 @@ class Operator:
     def __call__(self, *args: Any) -> Any:
         if is_compiling():
             return self.op(*args)
-        if forward_ad._current_level >= 0 or _are_functorch_transforms_active():
+        if is_transformed(args):
             self._refuse_transform()
         if type(args[0]) not in _PLAIN and isinstance(args[0], Tensor):
             return self.op(*args)
-        if is_grad_enabled() and _any_requires_grad(*args):
+        if is_grad_enabled() and any_requires_grad(*args):
             return self._apply(*args)
         return self.compute(*args)
 
-    def _autograd_kernel(self, *args: Any) -> Any:
-        if forward_ad._current_level >= 0:
+    def _autograd_kernel(self, keys: Any, *args: Any) -> Any:
+        if has_tangent(args):
             self._refuse_transform()
-        if is_grad_enabled() and _any_requires_grad(*args):
+        if is_grad_enabled() and any_requires_grad(*args):
             return self._function.apply(*args)
-        with torch._C._AutoDispatchBelowAutograd():
-            return self.op(*args)
+        return call_below_autograd(self.op, keys, args)
 
     def _refuse_transform(self) -> NoReturn:
         raise NotImplementedError(

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from torch_pcops._core.arguments import coordinates, optional_dense
+from torch_pcops._core.arguments import coordinates, optional_contiguous
 from torch_pcops._core.operator import operator, raw
 from torch_pcops._ops.neighbors import distance_gradients
 
@@ -28,8 +28,8 @@ def _chamfer(
         a.new_empty(batch, b.shape[1], dtype=torch.int64),
         a.new_empty(2, batch),
     )
-    a_lengths = optional_dense("a_lengths", a_lengths, "B")
-    _fill_chamfer(a, b, a_lengths, optional_dense("b_lengths", b_lengths, "B"), *outputs)
+    a_lengths = optional_contiguous("a_lengths", a_lengths, "B")
+    _fill_chamfer(a, b, a_lengths, optional_contiguous("b_lengths", b_lengths, "B"), *outputs)
     return outputs
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 from torch.autograd import Function
 
-from torch_pcops._core.arguments import dense, integer
+from torch_pcops._core.arguments import contiguous, integer
 from torch_pcops._core.operator import operator, raw
 
 _fill_volume = raw("extrude")
@@ -14,8 +14,8 @@ _fill_column_sums = raw("extrude_backward")
 
 @operator("extrude(Tensor seg_map, Tensor height_field, SymInt max_height) -> Tensor")
 def _extrude(seg_map: Tensor, height_field: Tensor, max_height: int) -> Tensor:
-    seg_map = dense("seg_map", seg_map, "B", "1", "H", "W")
-    height_field = dense("height_field", height_field, "B", "1", "H", "W")
+    seg_map = contiguous("seg_map", seg_map, "B", "1", "H", "W")
+    height_field = contiguous("height_field", height_field, "B", "1", "H", "W")
     b, _, h, w = seg_map.shape
     volume = seg_map.new_empty(b, h, w, integer("max_height", max_height))
     _fill_volume(seg_map, height_field, volume)
@@ -24,8 +24,8 @@ def _extrude(seg_map: Tensor, height_field: Tensor, max_height: int) -> Tensor:
 
 @operator("extrude_backward(Tensor grad_volume, Tensor height_field) -> Tensor")
 def _sum_columns(grad_volume: Tensor, height_field: Tensor) -> Tensor:
-    grad_volume = dense("grad_volume", grad_volume, "B", "H", "W", "max_height")
-    height_field = dense("height_field", height_field, "B", "1", "H", "W")
+    grad_volume = contiguous("grad_volume", grad_volume, "B", "H", "W", "max_height")
+    height_field = contiguous("height_field", height_field, "B", "1", "H", "W")
     sums = grad_volume.new_empty(*height_field.shape)
     _fill_column_sums(grad_volume, height_field, sums)
     return sums

@@ -8,18 +8,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _get_deterministic_algorithms as _deterministic
 from torch.autograd import Function
 
-from torch_pcops._core.arguments import dense, integer
+from torch_pcops._core.arguments import contiguous, integer
 from torch_pcops._core.operator import Operator, operator, raw
+from torch_pcops._core.torch_internals import is_deterministic
 
-_fill_gathered = raw("gather_points")
-_fill_gather_sums = raw("gather_points_backward")
-_fill_grouped = raw("group_points")
-_fill_group_sums = raw("group_points_backward")
-_fill_interpolated = raw("interpolate_points")
-_fill_weighted_sums = raw("interpolate_points_backward")
+fill_gathered = raw("gather_points")
+fill_gather_sums = raw("gather_points_backward")
+fill_grouped = raw("group_points")
+fill_group_sums = raw("group_points_backward")
+fill_interpolated = raw("interpolate_points")
+fill_weighted_sums = raw("interpolate_points_backward")
 _fill_products = raw("interpolate_points_weight_backward")
 
 
@@ -27,8 +27,8 @@ def _sum_type(values: Tensor) -> torch.dtype:
     return torch.float64 if values.dtype is torch.float64 else torch.float32
 
 
-def _weights_for(values: Tensor, weight: Tensor) -> Tensor:
-    weight = dense("weight", weight, "B", "M", "K")
+def weights_for(values: Tensor, weight: Tensor) -> Tensor:
+    weight = contiguous("weight", weight, "B", "M", "K")
     dtype = _sum_type(values)
     return weight.to(dtype) if weight.dtype is not dtype and weight.is_floating_point() else weight
 
@@ -40,44 +40,53 @@ def _new_sums(grad: Tensor, num_points: int) -> Tensor:
 
 @operator("gather_points(Tensor features, Tensor idx) -> Tensor")
 def _gather(features: Tensor, idx: Tensor) -> Tensor:
-    features, idx = dense("features", features, "B", "C", "N"), dense("idx", idx, "B", "M")
+    features, idx = (
+        contiguous("features", features, "B", "C", "N"),
+        contiguous("idx", idx, "B", "M"),
+    )
     b, c, _ = features.shape
     gathered = features.new_empty(b, c, idx.shape[1])
-    _fill_gathered(features, idx, gathered)
+    fill_gathered(features, idx, gathered)
     return gathered
 
 
 @operator("gather_points_backward(Tensor grad, Tensor idx, SymInt num_points) -> Tensor")
-def _gather_backward(grad: Tensor, idx: Tensor, num_points: int) -> Tensor:
-    grad, idx = dense("grad", grad, "B", "C", "M"), dense("idx", idx, "B", "M")
+def gather_backward(grad: Tensor, idx: Tensor, num_points: int) -> Tensor:
+    grad, idx = contiguous("grad", grad, "B", "C", "M"), contiguous("idx", idx, "B", "M")
     sums = _new_sums(grad, num_points)
-    _fill_gather_sums(grad, idx, _deterministic(), sums)
+    fill_gather_sums(grad, idx, is_deterministic(), sums)
     return sums
 
 
 @operator("group_points(Tensor features, Tensor idx) -> Tensor")
 def _group(features: Tensor, idx: Tensor) -> Tensor:
-    features, idx = dense("features", features, "B", "C", "N"), dense("idx", idx, "B", "M", "K")
+    features, idx = (
+        contiguous("features", features, "B", "C", "N"),
+        contiguous("idx", idx, "B", "M", "K"),
+    )
     (b, c, _), (_, m, k) = features.shape, idx.shape
     grouped = features.new_empty(b, c, m, k)
-    _fill_grouped(features, idx, grouped)
+    fill_grouped(features, idx, grouped)
     return grouped
 
 
 @operator("group_points_backward(Tensor grad, Tensor idx, SymInt num_points) -> Tensor")
-def _group_backward(grad: Tensor, idx: Tensor, num_points: int) -> Tensor:
-    grad, idx = dense("grad", grad, "B", "C", "M", "K"), dense("idx", idx, "B", "M", "K")
+def group_backward(grad: Tensor, idx: Tensor, num_points: int) -> Tensor:
+    grad, idx = contiguous("grad", grad, "B", "C", "M", "K"), contiguous("idx", idx, "B", "M", "K")
     sums = _new_sums(grad, num_points)
-    _fill_group_sums(grad, idx, _deterministic(), sums)
+    fill_group_sums(grad, idx, is_deterministic(), sums)
     return sums
 
 
 @operator("interpolate_points(Tensor features, Tensor idx, Tensor weight) -> Tensor")
 def _interpolate(features: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
-    features, idx = dense("features", features, "B", "C", "N"), dense("idx", idx, "B", "M", "K")
+    features, idx = (
+        contiguous("features", features, "B", "C", "N"),
+        contiguous("idx", idx, "B", "M", "K"),
+    )
     b, c, _ = features.shape
     interpolated = features.new_empty(b, c, idx.shape[1])
-    _fill_interpolated(features, idx, _weights_for(features, weight), interpolated)
+    fill_interpolated(features, idx, weights_for(features, weight), interpolated)
     return interpolated
 
 
@@ -85,17 +94,20 @@ def _interpolate(features: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
     "interpolate_points_backward(Tensor grad, Tensor idx, Tensor weight, SymInt num_points)"
     " -> Tensor"
 )
-def _interpolate_backward(grad: Tensor, idx: Tensor, weight: Tensor, num_points: int) -> Tensor:
-    grad, idx = dense("grad", grad, "B", "C", "M"), dense("idx", idx, "B", "M", "K")
+def interpolate_backward(grad: Tensor, idx: Tensor, weight: Tensor, num_points: int) -> Tensor:
+    grad, idx = contiguous("grad", grad, "B", "C", "M"), contiguous("idx", idx, "B", "M", "K")
     sums = _new_sums(grad, num_points)
-    _fill_weighted_sums(grad, idx, _weights_for(grad, weight), _deterministic(), sums)
+    fill_weighted_sums(grad, idx, weights_for(grad, weight), is_deterministic(), sums)
     return sums
 
 
 @operator("interpolate_points_weight_backward(Tensor grad, Tensor features, Tensor idx) -> Tensor")
-def _weight_backward(grad: Tensor, features: Tensor, idx: Tensor) -> Tensor:
-    grad, features = dense("grad", grad, "B", "C", "M"), dense("features", features, "B", "C", "N")
-    idx = dense("idx", idx, "B", "M", "K")
+def weight_backward(grad: Tensor, features: Tensor, idx: Tensor) -> Tensor:
+    grad, features = (
+        contiguous("grad", grad, "B", "C", "M"),
+        contiguous("features", features, "B", "C", "N"),
+    )
+    idx = contiguous("idx", idx, "B", "M", "K")
     products = grad.new_empty(*idx.shape, dtype=_sum_type(grad))
     _fill_products(grad, features, idx, products)
     return products
@@ -118,7 +130,7 @@ class GatherPointsFunction(Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return _gather_backward(grad, *ctx.saved_tensors, ctx.num_points), None
+        return gather_backward(grad, *ctx.saved_tensors, ctx.num_points), None
 
 
 @_group.gradient
@@ -131,16 +143,16 @@ class GroupPointsFunction(Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return _group_backward(grad, *ctx.saved_tensors, ctx.num_points), None
+        return group_backward(grad, *ctx.saved_tensors, ctx.num_points), None
 
 
-@_gather_backward.gradient
-@_group_backward.gradient
+@gather_backward.gradient
+@group_backward.gradient
 class _SumAtIndicesFunction(Function):
     @staticmethod
     def forward(ctx: Any, grad: Tensor, idx: Tensor, num_points: int) -> Tensor:
         ctx.save_for_backward(idx)
-        return (_gather_backward if idx.dim() == 2 else _group_backward)(grad, idx, num_points)
+        return (gather_backward if idx.dim() == 2 else group_backward)(grad, idx, num_points)
 
     @staticmethod
     def backward(ctx: Any, grad_sums: Tensor) -> tuple[Tensor, None, None]:
@@ -169,18 +181,18 @@ class InterpolatePointsFunction(Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, None, Tensor | None]:
         features, idx, weight = ctx.saved_tensors
         return (
-            None if weight is None else _interpolate_backward(grad, idx, weight, ctx.num_points),
+            None if weight is None else interpolate_backward(grad, idx, weight, ctx.num_points),
             None,
-            None if features is None else _weight_backward(grad, features, idx),
+            None if features is None else weight_backward(grad, features, idx),
         )
 
 
-@_interpolate_backward.gradient
+@interpolate_backward.gradient
 class _WeightedSumsFunction(Function):
     @staticmethod
     def forward(ctx: Any, grad: Tensor, idx: Tensor, weight: Tensor, num_points: int) -> Tensor:
         _save_factors(ctx, grad, idx, weight)
-        return _interpolate_backward(grad, idx, weight, num_points)
+        return interpolate_backward(grad, idx, weight, num_points)
 
     @staticmethod
     def backward(ctx: Any, grad_sums: Tensor) -> tuple[Tensor | None, None, Tensor | None, None]:
@@ -188,17 +200,17 @@ class _WeightedSumsFunction(Function):
         return (
             None if weight is None else _interpolate(grad_sums, idx, weight),
             None,
-            None if grad is None else _weight_backward(grad, grad_sums, idx),
+            None if grad is None else weight_backward(grad, grad_sums, idx),
             None,
         )
 
 
-@_weight_backward.gradient
+@weight_backward.gradient
 class _ProductsFunction(Function):
     @staticmethod
     def forward(ctx: Any, grad: Tensor, features: Tensor, idx: Tensor) -> Tensor:
         ctx.save_for_backward(grad, features, idx)
-        return _weight_backward(grad, features, idx)
+        return weight_backward(grad, features, idx)
 
     @staticmethod
     def backward(ctx: Any, weight: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
@@ -206,7 +218,7 @@ class _ProductsFunction(Function):
         needs = ctx.needs_input_grad
         return (
             _interpolate(features, idx, weight) if needs[0] else None,
-            _interpolate_backward(grad, idx, weight, features.shape[2]) if needs[1] else None,
+            interpolate_backward(grad, idx, weight, features.shape[2]) if needs[1] else None,
             None,
         )
 

@@ -6,8 +6,15 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from torch_pcops._core.arguments import coordinates, dense, integer, number, optional_dense
+from torch_pcops._core.arguments import (
+    contiguous,
+    coordinates,
+    integer,
+    number,
+    optional_contiguous,
+)
 from torch_pcops._core.operator import operator, raw
+from torch_pcops._core.torch_internals import is_deterministic
 from torch_pcops._ops.gather import group_points
 
 _fill_balls = raw("ball_query")
@@ -25,8 +32,8 @@ def _search_inputs(
     return (
         queries,
         queries if points is query else coordinates("points", points, "B", "N", dim),
-        optional_dense("query_lengths", query_lengths, "B"),
-        optional_dense("lengths", lengths, "B"),
+        optional_contiguous("query_lengths", query_lengths, "B"),
+        optional_contiguous("lengths", lengths, "B"),
     )
 
 
@@ -94,9 +101,9 @@ def _knn_backward(
     _fill_gradients(
         query,
         points,
-        dense("idx", idx, "B", "M", "k"),
+        contiguous("idx", idx, "B", "M", "k"),
         grad.contiguous(),
-        torch.are_deterministic_algorithms_enabled(),
+        is_deterministic(),
         grad_query if to_query else None,
         grad_points if to_points else None,
     )
@@ -106,9 +113,10 @@ def _knn_backward(
 def distance_gradients(
     query: Tensor, points: Tensor, idx: Tensor, grad: Tensor | None, wanted: tuple[bool, ...]
 ) -> tuple[Tensor | None, Tensor | None]:
-    """The gradients of ``(grad * |query - points[idx]|²).sum()`` that `wanted` opens by asking for.
+    """The gradients of ``(grad * |query - points[idx]|²).sum()`` to `query` and `points`.
 
-    `idx` is (B, M, k), and `grad` is the same or (B,).
+    `idx` is (B, M, k), and `grad` is the same or (B,). The first two flags of `wanted` say which
+    gradients to compute; the other is None.
     """
     if grad is None or not (wanted[0] or wanted[1]):
         return None, None

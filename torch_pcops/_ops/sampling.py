@@ -6,11 +6,10 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from torch_pcops._core.arguments import coordinates, dense, integer, optional_dense
+from torch_pcops._core.arguments import contiguous, coordinates, integer, optional_contiguous
 from torch_pcops._core.operator import operator, raw
 
 _fill_samples = raw("furthest_point_sample")
-_fill_row_samples = raw("mmcv_sample_with_dist")
 
 
 @operator(
@@ -22,20 +21,11 @@ def _sample(
 ) -> Tensor:
     points = coordinates("points", points, "B", "N", "D")
     if starts is not None:
-        starts = dense("start", starts, *(("B",) if starts.dim() == 1 else ("B", "S")))
+        starts = contiguous("start", starts, *(("B",) if starts.dim() == 1 else ("B", "S")))
     samples = points.new_empty(
         points.shape[0], integer("num_samples", num_samples), dtype=torch.int64
     )
-    _fill_samples(points, optional_dense("lengths", lengths, "B"), starts, start, samples)
-    return samples
-
-
-@operator("furthest_point_sample_with_dist(Tensor dist, SymInt num_samples) -> Tensor")
-def _furthest_point_sample_with_dist(dist: Tensor, num_samples: int) -> Tensor:
-    """Sampling from index 0 by a (B, N, N) matrix. A taken point may be taken again."""
-    dist = coordinates("dist", dist, "B", "N", "N")
-    samples = dist.new_empty(dist.shape[0], integer("num_samples", num_samples), dtype=torch.int64)
-    _fill_row_samples(dist, samples)
+    _fill_samples(points, optional_contiguous("lengths", lengths, "B"), starts, start, samples)
     return samples
 
 

@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
+from torch_pcops._core.arguments import constant
 from torch_pcops._core.operator import operator, raw
 from torch_pcops._ops.neighbors import distance_gradients
-from torch_pcops.compat._shared.pointnet2 import cloud, constant, widened
+from torch_pcops.compat._shared.pointnet2 import cloud, widened
 
 _fill_matches = raw("chamfer_ext_forward")
 

@@ -8,14 +8,13 @@ import ctypes
 import torch
 from torch import Tensor
 
-from torch_pcops._core.arguments import integer, number, tensor
+from torch_pcops._core.arguments import constant, integer, number, tensor
 from torch_pcops._core.operator import operator
 from torch_pcops._ops.neighbors import nearest_neighbor
 from torch_pcops._ops.stereo.crosscheck import crosscheck
 from torch_pcops._ops.stereo.photometric import KINDS, photometric_gradients, photometric_loss
 from torch_pcops._ops.stereo.proj_nn import match_projections
 from torch_pcops._ops.stereo.xcorrvol import xcorrvol
-from torch_pcops.compat._shared.pointnet2 import constant
 
 
 def nn_cpu(in0: Tensor, in1: Tensor) -> Tensor:

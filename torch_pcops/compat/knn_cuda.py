@@ -2,8 +2,8 @@
 
 from torch import Tensor, nn
 
-from torch_pcops._core.arguments import integer
-from torch_pcops.compat._shared.pointnet2 import constant, nearest
+from torch_pcops._core.arguments import constant, integer
+from torch_pcops.compat._shared.pointnet2 import nearest
 
 __version__ = "0.2"
 

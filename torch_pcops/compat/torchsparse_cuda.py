@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from torch_pcops.compat._shared import voxels
+from torch_pcops.compat._shared import pair_conv, voxels
 
-sparseconv_forward = sparseconv_cpu_forward = voxels.convolve_into
-sparseconv_backward = sparseconv_cpu_backward = voxels.convolve_backward
+sparseconv_forward = sparseconv_cpu_forward = pair_conv.convolve_into
+sparseconv_backward = sparseconv_cpu_backward = pair_conv.convolve_backward
 hash_forward = cpu_hash_forward = voxels.hash_voxels
 kernel_hash_forward = cpu_kernel_hash_forward = voxels.hash_neighbors
 convert_map_forward = cpu_convert_map_forward = voxels.convert_map

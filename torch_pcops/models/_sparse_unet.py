@@ -10,7 +10,7 @@ from torch_pcops.nn._sparse_norm import SparseBatchNorm
 from torch_pcops.nn._sparse_residual import SparseResidual
 from torch_pcops.sparse._assemble import cat
 from torch_pcops.sparse._geometry import make_geometry
-from torch_pcops.sparse._map_cache import route
+from torch_pcops.sparse._map_cache import find_map
 from torch_pcops.sparse._tensor import SparseTensor
 
 _ENCODER_WIDTHS = 32, 32, 64, 128, 256  # the stem's first
@@ -53,7 +53,7 @@ def _levels(x: SparseTensor) -> list[SparseTensor]:
     """The voxels of each level, finest first, on tensors whose features mean nothing."""
     levels = [x]
     for _ in _DECODER_WIDTHS:
-        levels.append(x._on(route(levels[-1], _DOWN)[1], x.feats))
+        levels.append(x._on(find_map(levels[-1], _DOWN)[1], x.feats))
     return levels
 
 
@@ -100,9 +100,9 @@ class SparseResUNet42(Module):
         """
         levels = _levels(x)
         for level in levels:
-            route(level, _SAME)
+            find_map(level, _SAME)
         for level in levels[1:]:
-            route(level, _UP)
+            find_map(level, _UP)
         return x
 
     def forward(self, x: SparseTensor) -> SparseTensor:

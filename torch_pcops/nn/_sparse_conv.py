@@ -5,11 +5,12 @@ from torch import Tensor
 from torch.nn import Module, Parameter
 
 from torch_pcops._core.arguments import integer
-from torch_pcops.sparse._convolve import autocast_operands, convolve
+from torch_pcops.sparse._conv3d import convolve_to_level
+from torch_pcops.sparse._convolve import autocast_operands
 from torch_pcops.sparse._coords import POINT
 from torch_pcops.sparse._geometry import Geometry, IntOrTriple, Triple, make_geometry
-from torch_pcops.sparse._map_cache import route
-from torch_pcops.sparse._tensor import SparseTensor, require_same_voxels, require_sparse
+from torch_pcops.sparse._map_cache import find_map
+from torch_pcops.sparse._tensor import SparseTensor, require_sparse
 
 
 class WindowLayer(Module):
@@ -132,15 +133,8 @@ class SparseConv3d(WindowLayer):
             raise ValueError(f"x must have {self.in_channels} channels, got {x.feats.shape[-1]}")
         if self._is_pointwise and out_coords is None and residual is None and not relu:
             return x._on(x._level, _pointwise(x, self.weight, self.bias))
-        kernel_map, level = route(x, self._geometry, out_coords)
-        out, added = x._on(level, x.feats), None
-        if residual is not None:
-            require_same_voxels("residual", out, residual)
-            added = residual.feats
-        out.feats = convolve(
-            x.feats, self.weight, kernel_map, bias=self.bias, residual=added, relu=relu
-        )
-        return out
+        kernel_map, level = find_map(x, self._geometry, out_coords)
+        return convolve_to_level(x, level, kernel_map, self.weight, self.bias, residual, relu)
 
 
 class FusedConv3d(SparseConv3d):

@@ -6,7 +6,7 @@ from typing import TypeVar
 import torch
 from torch.nn import BatchNorm1d, Identity, Module, Parameter, Sequential, SyncBatchNorm
 
-from torch_pcops.nn._hooks import is_watched
+from torch_pcops._core.torch_internals import is_watched
 from torch_pcops.nn._sparse_activation import SparseReLU
 from torch_pcops.nn._sparse_conv import FusedConv3d, SparseConv3d
 from torch_pcops.nn._sparse_norm import SparseBatchNorm
@@ -55,12 +55,11 @@ def _absorbs(conv: FusedConv3d, layer: Module) -> bool:
 
 def _fuse_sequence(sequence: Sequential) -> None:
     conv = None
-    for name, layer in list(sequence._modules.items()):
-        assert layer is not None
+    for place, layer in enumerate(list(sequence)):
         if conv is not None and _absorbs(conv, layer):
-            sequence._modules[name] = Identity()
+            sequence[place] = Identity()
         elif type(layer) is SparseConv3d:
-            conv = sequence._modules[name] = _fusable_copy(layer)
+            conv = sequence[place] = _fusable_copy(layer)
         else:
             conv = None
 

@@ -3,8 +3,8 @@
 from torch.nn import BatchNorm1d, Module
 
 from torch_pcops._core.arguments import integer, number
+from torch_pcops._core.torch_internals import is_watched
 from torch_pcops._ops.rows.batch_norm import batch_norm
-from torch_pcops.nn._hooks import is_watched
 from torch_pcops.sparse._tensor import SparseTensor, require_same_voxels, require_sparse
 
 

@@ -4,10 +4,11 @@ from torch import Tensor
 from torch.nn import Module
 
 from torch_pcops._core.arguments import integer
-from torch_pcops._ops.rows.reduce import pool_windows, scatter_rows
+from torch_pcops._ops.rows.reduce import reduce_scattered
 from torch_pcops.nn._sparse_conv import WindowLayer
 from torch_pcops.sparse._geometry import IntOrTriple, make_geometry
-from torch_pcops.sparse._map_cache import route
+from torch_pcops.sparse._map_cache import find_map
+from torch_pcops.sparse._pool import pool_windows
 from torch_pcops.sparse._tensor import SparseTensor, require_sparse
 
 
@@ -27,7 +28,7 @@ class _WindowPool(WindowLayer):
     def forward(
         self, x: SparseTensor, out_coords: Tensor | SparseTensor | None = None
     ) -> SparseTensor:
-        kernel_map, level = route(x, self._geometry, out_coords)
+        kernel_map, level = find_map(x, self._geometry, out_coords)
         return x._on(level, pool_windows(x._checked(x.feats), kernel_map, self._reduce))
 
 
@@ -75,7 +76,7 @@ class _GlobalPool(Module):
         else:
             batch = batch.masked_fill(batch == -1, -2)  # a fault, where -1 would mean "none"
         clouds = integer("batch_size", batch_size)
-        return scatter_rows(x._checked(x.feats), batch[None], clouds, None, self._reduce)
+        return reduce_scattered(x._checked(x.feats), batch[None], clouds, None, self._reduce)
 
 
 class SparseGlobalMaxPool(_GlobalPool):

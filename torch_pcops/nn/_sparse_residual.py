@@ -2,7 +2,7 @@
 
 from torch.nn import Identity, Module, Sequential
 
-from torch_pcops.nn._hooks import is_watched
+from torch_pcops._core.torch_internals import is_watched
 from torch_pcops.nn._sparse_conv import FusedConv3d
 from torch_pcops.nn._sparse_norm import SparseBatchNorm
 from torch_pcops.sparse._tensor import SparseTensor

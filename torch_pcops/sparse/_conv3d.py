@@ -7,7 +7,7 @@ from torch_pcops.sparse._convolve import convolve
 from torch_pcops.sparse._geometry import Geometry, IntOrTriple, make_geometry
 from torch_pcops.sparse._levels import Level
 from torch_pcops.sparse._map import KernelMap
-from torch_pcops.sparse._map_cache import given_coords, known_level, route
+from torch_pcops.sparse._map_cache import find_map, given_coords, known_level
 from torch_pcops.sparse._tensor import SparseTensor, require_same_voxels, require_sparse
 
 
@@ -39,7 +39,7 @@ def kernel_map(
                 [-1,  1]], dtype=torch.int32))
     """
     geometry = make_geometry(kernel_size, stride, padding, dilation, transposed, generative)
-    found, level = route(x, geometry, out_coords)
+    found, level = find_map(x, geometry, out_coords)
     return found, x._on(level, x.feats.new_empty(level.coords.shape[0], 0))
 
 
@@ -70,6 +70,24 @@ def _level_of_given_map(
             f"got {given}"
         )
     return level
+
+
+def convolve_to_level(
+    x: SparseTensor,
+    level: Level,
+    kernel_map: KernelMap,
+    weight: Tensor,
+    bias: Tensor | None,
+    residual: SparseTensor | None,
+    relu: bool,
+) -> SparseTensor:
+    """:func:`conv3d`, once its output voxels and its map are known."""
+    out, added = x._on(level, x.feats), None
+    if residual is not None:
+        require_same_voxels("residual", out, residual)
+        added = residual.feats
+    out.feats = convolve(x.feats, weight, kernel_map, bias=bias, residual=added, relu=relu)
+    return out
 
 
 def conv3d(
@@ -128,12 +146,7 @@ def conv3d(
             f"weight must have {geometry.volume} offsets for kernel_size {size}, got {volume}"
         )
     if kernel_map is None:
-        kernel_map, level = route(x, geometry, out_coords)
+        kernel_map, level = find_map(x, geometry, out_coords)
     else:
         level = _level_of_given_map(x, geometry, kernel_map, out_coords)
-    out, added = x._on(level, x.feats), None
-    if residual is not None:
-        require_same_voxels("residual", out, residual)
-        added = residual.feats
-    out.feats = convolve(x.feats, weight, kernel_map, bias=bias, residual=added, relu=relu)
-    return out
+    return convolve_to_level(x, level, kernel_map, weight, bias, residual, relu)

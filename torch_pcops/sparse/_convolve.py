@@ -8,13 +8,13 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch._C import _any_requires_grad, _get_fp32_precision_getter, is_grad_enabled
+from torch import Tensor, is_grad_enabled
 from torch.autograd import Function
 
-from torch_pcops._core.arguments import dense, optional_dense
+from torch_pcops._core.arguments import contiguous, optional_contiguous
 from torch_pcops._core.operator import is_eager, operator, raw
-from torch_pcops.sparse._map import KernelMap
+from torch_pcops._core.torch_internals import any_requires_grad, direct_apply, fp32_precision
+from torch_pcops.sparse._map import KernelMap, map_with_plan
 
 _AUTOCAST_TYPES = torch.float32, torch.float16, torch.bfloat16
 
@@ -23,8 +23,7 @@ _fill_weight_grad = raw("sparse_weight_grad")
 
 
 def _uses_tf32(feats: Tensor) -> bool:
-    # Reading torch.backends.cuda.matmul.fp32_precision takes as long as the rest of a call.
-    return feats.dtype is torch.float32 and _get_fp32_precision_getter("cuda", "matmul") == "tf32"
+    return feats.dtype is torch.float32 and fp32_precision("cuda", "matmul") == "tf32"
 
 
 def _new_output(
@@ -57,11 +56,11 @@ def _conv(
     *options: Any,
 ) -> Tensor:
     return _new_output(
-        dense("feats", feats, "rows_in", "Cin"),
-        dense("weight", weight, "K", "Cin", "Cout"),
-        optional_dense("bias", bias, "Cout"),
-        optional_dense("residual", residual, "rows_out", "Cout"),
-        dense("table", table, "K", "rows_out"),
+        contiguous("feats", feats, "rows_in", "Cin"),
+        contiguous("weight", weight, "K", "Cin", "Cout"),
+        optional_contiguous("bias", bias, "Cout"),
+        optional_contiguous("residual", residual, "rows_out", "Cout"),
+        contiguous("table", table, "K", "rows_out"),
         *options,
     )
 
@@ -78,9 +77,9 @@ def _weight_grad(
     symmetric: bool,
     dtype: torch.dtype,
 ) -> Tensor:
-    feats = dense("feats", feats, "rows_in", "Cin")
-    grad_out = dense("grad_out", grad_out, "rows_out", "Cout")
-    table = dense("table", table, "K", "rows_out")
+    feats = contiguous("feats", feats, "rows_in", "Cin")
+    grad_out = contiguous("grad_out", grad_out, "rows_out", "Cout")
+    table = contiguous("table", table, "K", "rows_out")
     grad = feats.new_empty(table.shape[0], feats.shape[1], grad_out.shape[1], dtype=dtype)
     _fill_weight_grad(feats, grad_out, table, pairs, symmetric, _uses_tf32(feats), grad)
     return grad
@@ -99,8 +98,8 @@ def _apply(
     the map's cache.
     """
     run: Callable[..., Tensor] = _conv
-    if is_eager(feats):
-        if is_grad_enabled() and _any_requires_grad(feats, weight, bias, residual):
+    if is_eager(feats, weight, bias, residual):
+        if is_grad_enabled() and any_requires_grad(feats, weight, bias, residual):
             return _apply_with_map(feats, weight, bias, residual, kernel_map, adjoint, relu)
         run = _new_output
     table, plan, symmetric = kernel_map.table, kernel_map._plan(), kernel_map.symmetric
@@ -166,8 +165,7 @@ class _MapFunction(Function):
         return *_gradients(ctx, grad), None, None, None
 
 
-# Function.apply spends microseconds preparing for transforms, which an eager call has none of.
-_apply_with_map = super(Function, _MapFunction).apply  # type: ignore[misc]
+_apply_with_map = direct_apply(_MapFunction)
 
 
 @_conv.gradient
@@ -176,8 +174,7 @@ class _TableFunction(Function):
     def forward(ctx: Any, *args: Any) -> Tensor:
         feats, weight, bias, _, table, plan, symmetric, ctx.adjoint, relu = args
         out = _conv(*args)
-        ctx.kernel_map = KernelMap(table, feats.shape[0], symmetric=symmetric)
-        ctx.kernel_map._own.plan = plan
+        ctx.kernel_map = map_with_plan(table, feats.shape[0], symmetric, plan)
         _save(ctx, feats, weight, bias, out if relu else None)
         return out
 
@@ -203,6 +200,17 @@ class _WeightGradFunction(Function):
             feats.contiguous(), weight.contiguous(), None, None, kernel_map, False, False
         )
         return of_feats, of_grad_out, None, None, None, None
+
+
+def convolve_into(
+    out: Tensor, feats: Tensor, weight: Tensor, kernel_map: KernelMap, adjoint: bool = False
+) -> None:
+    """Overwrites the contiguous `out`, outside autograd and autocast. The `adjoint` multiplies by
+    each offset's transposed weights.
+    """
+    operands = feats.contiguous(), weight.contiguous(), None, None
+    table, plan, symmetric = kernel_map.table, kernel_map._plan(), kernel_map.symmetric
+    _fill_output(*operands, table, plan, symmetric, adjoint, False, _uses_tf32(feats), out)
 
 
 def _autocast_dtype(feats: Tensor) -> torch.dtype | None:
@@ -245,16 +253,16 @@ def convolve(
     """
     if not isinstance(kernel_map, KernelMap):
         raise TypeError(f"kernel_map must be a KernelMap, got {type(kernel_map).__name__}")
-    feats = dense("feats", feats, "rows_in", "Cin")
+    feats = contiguous("feats", feats, "rows_in", "Cin")
     if feats.shape[0] != kernel_map.rows_in:
         raise ValueError(
             f"feats must have the map's {kernel_map.rows_in} input rows, got {feats.shape[0]}"
         )
-    feats, weight = autocast_operands(feats, dense("weight", weight, "K", "Cin", "Cout"))
+    feats, weight = autocast_operands(feats, contiguous("weight", weight, "K", "Cin", "Cout"))
     if bias is not None:
-        bias = dense("bias", bias, "Cout")
+        bias = contiguous("bias", bias, "Cout")
     if residual is not None:
-        residual = dense("residual", residual, "rows_out", "Cout")
+        residual = contiguous("residual", residual, "rows_out", "Cout")
         if residual.dtype != feats.dtype and _autocast_dtype(feats):
             residual = residual.to(feats.dtype)
     return _apply(feats, weight, bias, residual, kernel_map, False, bool(relu))

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_pcops._core.arguments import dense
+from torch_pcops._core.arguments import contiguous
 from torch_pcops._core.operator import operator, raw
 
 Links = tuple[Tensor, Tensor, Tensor]
@@ -21,7 +21,7 @@ _fill_links = raw("link_voxels")
 
 def as_coords(name: str, value: Any) -> Tensor:
     """`value` as int32 coordinates."""
-    coords = dense(name, value, "N", "4")
+    coords = contiguous(name, value, "N", "4")
     if coords.shape[1] != 4:
         raise ValueError(
             f"{name} must have shape (N, 4) for (batch, x, y, z), got {tuple(coords.shape)}"
@@ -42,8 +42,8 @@ def voxel_table(
 
     `coords` must hold distinct voxels within the limits. Unless checked, a query is any four words.
     """
-    coords = dense("coords", coords, "N", "4")
-    queries = coords if queries is None else dense("queries", queries, "Q", "4")
+    coords = contiguous("coords", coords, "N", "4")
+    queries = coords if queries is None else contiguous("queries", queries, "Q", "4")
     table = coords.new_empty(window[0] * window[1] * window[2], queries.shape[0])
     _fill_table(coords, queries, window, check_queries, table)
     return table
@@ -79,7 +79,7 @@ def link_voxels(coords: Tensor, window: Sequence[int], transposed: bool, checked
         The (M, 4) sorted voxels, the (K, M) lowest row that reaches each by each offset, and the
         (K, N) voxel that each row reaches. -1 is none.
     """
-    coords = dense("coords", coords, "N", "4")
+    coords = contiguous("coords", coords, "N", "4")
     (count,) = count_voxels(coords, window, transposed, 1)
     return link_counted_voxels(coords, window, transposed, checked, count)
 
@@ -88,11 +88,6 @@ def link_voxels(coords: Tensor, window: Sequence[int], transposed: bool, checked
 def _(coords: Tensor, window: Sequence[int], transposed: bool, checked: bool) -> Links:
     count: Any = torch.library.get_ctx().new_dynamic_size()
     return link_counted_voxels(coords, window, transposed, checked, count)
-
-
-def reached_voxels(coords: Tensor, window: Sequence[int], transposed: bool) -> Tensor:
-    """The voxels alone, of rows that may repeat."""
-    return link_voxels(coords, window, transposed, False)[0]
 
 
 def check_voxels(coords: Tensor) -> None:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from torch_pcops._core.arguments import dense, integer, tensor
+from torch_pcops._core.arguments import contiguous, integer, tensor
 from torch_pcops._core.operator import operator, raw
 from torch_pcops.sparse._convolve import (
     autocast_operands,
@@ -27,8 +27,10 @@ _fill_table = raw("sparse_table")
 def _table(
     neighbor_map: Tensor, neighbor_offset: Tensor, rows_in: int, rows_out: int, swapped: bool
 ) -> Tensor:
-    pairs = dense("neighbor_map", neighbor_map, "P", "2")
-    counts = dense("neighbor_offset", neighbor_offset, "K").to("meta" if pairs.is_meta else "cpu")
+    pairs = contiguous("neighbor_map", neighbor_map, "P", "2")
+    counts = contiguous("neighbor_offset", neighbor_offset, "K").to(
+        "meta" if pairs.is_meta else "cpu"
+    )
     table = _empty_table(pairs, counts, rows_in, rows_out, swapped)
     _fill_table(pairs, counts, rows_in, swapped, table)
     return table
@@ -42,7 +44,7 @@ def _empty_table(
     return neighbor_map.new_empty(shape, dtype=torch.int32)
 
 
-def _checked_map(
+def map_from_pairs(
     features: Tensor,
     kernel: Tensor,
     neighbor_map: Tensor,
@@ -92,7 +94,7 @@ class SparseConvFunction(Function):
         sizes: Sequence[int],
         transposed: bool = False,
     ) -> Tensor:
-        ctx.kernel_map = _checked_map(
+        ctx.kernel_map = map_from_pairs(
             features, kernel, neighbor_map, neighbor_offset, sizes, transposed
         )
         ctx.save_for_backward(features, kernel)
@@ -147,5 +149,5 @@ def sparse_conv(
         tensor([[32.],
                 [20.]])
     """
-    kernel_map = _checked_map(features, kernel, neighbor_map, neighbor_offset, sizes, transposed)
+    kernel_map = map_from_pairs(features, kernel, neighbor_map, neighbor_offset, sizes, transposed)
     return convolve(*autocast_operands(features, kernel, "kernel"), kernel_map)

@@ -32,7 +32,7 @@ class Geometry(NamedTuple):
     down_key: str  # the key that it would have if it were not transposed
 
     @property
-    def reaches_from_all(self) -> bool:
+    def uses_every_input(self) -> bool:
         """Whether every input is sure to meet a voxel of the output's grid."""
         axes = zip(self.kernel_size, self.stride, self.dilation, strict=True)
         return self.transposed or all(s == 1 or (k >= s and d == 1) for k, s, d in axes)

@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree
 
-from torch_pcops._core.arguments import dense, integer
+from torch_pcops._core.arguments import contiguous, integer
 from torch_pcops._core.operator import is_eager, operator, raw
+from torch_pcops._core.torch_internals import register_container
 
 Allocator = Callable[[Tensor, int], Tensor]
 
@@ -19,7 +19,7 @@ _fill_pairs = raw("sparse_pairs")
 
 @operator("sparse_reverse(Tensor table, SymInt rows_in) -> Tensor")
 def _reverse(table: Tensor, rows_in: int) -> Tensor:
-    table = dense("table", table, "K", "rows_out")
+    table = contiguous("table", table, "K", "rows_out")
     reverse = table.new_empty(table.shape[0], integer("rows_in", rows_in))
     _fill_reverse(table, rows_in, reverse)
     return reverse
@@ -45,12 +45,14 @@ def _new_pairs(
 # Most words of a plan or of pair lists are never used, but an operator must define them all.
 @operator("sparse_plan(Tensor table, SymInt rows_in) -> Tensor")
 def _plan(table: Tensor, rows_in: int) -> Tensor:
-    return _new_plan(dense("table", table, "K", "rows_out"), rows_in, Tensor.new_zeros)
+    return _new_plan(contiguous("table", table, "K", "rows_out"), rows_in, Tensor.new_zeros)
 
 
 @operator("sparse_pairs(Tensor table, SymInt rows_in, bool symmetric) -> Tensor")
 def _pairs(table: Tensor, rows_in: int, symmetric: bool) -> Tensor:
-    return _new_pairs(dense("table", table, "K", "rows_out"), rows_in, symmetric, Tensor.new_zeros)
+    return _new_pairs(
+        contiguous("table", table, "K", "rows_out"), rows_in, symmetric, Tensor.new_zeros
+    )
 
 
 class _Derived:
@@ -86,7 +88,7 @@ class KernelMap:
     """
 
     def __init__(self, table: Tensor, rows_in: int, *, symmetric: bool = False) -> None:
-        table = dense("table", table, "K", "rows_out")
+        table = contiguous("table", table, "K", "rows_out")
         rows_in = integer("rows_in", rows_in)
         if table.dtype != torch.int32:
             raise TypeError(f"table must be int32, got {table.dtype}")
@@ -183,13 +185,23 @@ class KernelMap:
         return pairs
 
 
-def _flatten_with_keys(kernel_map: KernelMap) -> tuple[list[tuple[Any, Any]], None]:
+def map_with_reverse(table: Tensor, reverse: Tensor) -> KernelMap:
+    """A map whose transpose's table is known already."""
+    kernel_map = KernelMap(table, reverse.shape[1])
+    kernel_map._other.table = reverse
+    return kernel_map
+
+
+def map_with_plan(table: Tensor, rows_in: int, symmetric: bool, plan: Tensor | None) -> KernelMap:
+    """A map put together again from the arguments of a traced convolution."""
+    kernel_map = KernelMap(table, rows_in, symmetric=symmetric)
+    kernel_map._own.plan = plan
+    return kernel_map
+
+
+def _flatten(kernel_map: KernelMap) -> tuple[dict[str, Any], None]:
     names = ("table",) if kernel_map.symmetric else ("table", "_inputs")
-    return [(_pytree.GetAttrKey(name), getattr(kernel_map, name)) for name in names], None
-
-
-def _flatten(kernel_map: KernelMap) -> tuple[list[Any], None]:
-    return [leaf for _, leaf in _flatten_with_keys(kernel_map)[0]], None
+    return {name: getattr(kernel_map, name) for name in names}, None
 
 
 def _unflatten(leaves: Iterable[Any], context: None) -> KernelMap:
@@ -201,10 +213,4 @@ def _unflatten(leaves: Iterable[Any], context: None) -> KernelMap:
 
 KernelMap.__module__ = "torch_pcops.sparse"
 torch.serialization.add_safe_globals([KernelMap])
-_pytree.register_pytree_node(
-    KernelMap,
-    _flatten,
-    _unflatten,
-    serialized_type_name="torch_pcops.sparse.KernelMap",
-    flatten_with_keys_fn=_flatten_with_keys,
-)
+register_container(KernelMap, "torch_pcops.sparse.KernelMap", _flatten, _unflatten)

@@ -1,30 +1,19 @@
-"""Finds a layer's output voxels and its map, from the cache where it can."""
+"""The native layers' cache policy: which voxels a layer outputs, and when its map is reused."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from torch_pcops._core.operator import is_eager
-from torch_pcops.sparse._coords import (
-    as_coords,
-    check_voxels,
-    count_voxels,
-    link_counted_voxels,
-    link_voxels,
-    voxel_table,
-)
+from torch_pcops.sparse._build_map import map_between, map_to_new_voxels
+from torch_pcops.sparse._coords import as_coords
 from torch_pcops.sparse._geometry import Geometry
-from torch_pcops.sparse._levels import Level, Route, Routes, Stride
+from torch_pcops.sparse._levels import CachedMap, Level, MapCache, Stride
 from torch_pcops.sparse._map import KernelMap
 from torch_pcops.sparse._tensor import SparseTensor, require_sparse
 
 _UNIT = (1, 1, 1)
-# A layer that tiles the grid is mostly the first of several. Counting their voxels together spares
-# all but one of them a wait for the GPU.
-_LEVELS_COUNTED = 4
 
 
 def _scaled(stride: float, factor: int, transposed: bool) -> float:
@@ -63,56 +52,41 @@ def known_level(source: Level, geometry: Geometry, given: Tensor | None) -> Leve
     )
 
 
-def _is_symmetric(geometry: Geometry) -> bool:
-    axes = zip(geometry.kernel_size, geometry.padding, geometry.dilation, strict=True)
-    return all(size % 2 == 1 and padding == step * (size // 2) for size, padding, step in axes)
-
-
 def _downward_map(fine: Level, coarse: Level, geometry: Geometry) -> KernelMap:
-    own = fine is coarse
-    table = voxel_table(fine.coords, None if own else coarse.coords, geometry.window, True)
-    return KernelMap(table, fine.coords.shape[0], symmetric=own and _is_symmetric(geometry))
+    return map_between(fine.coords, None if fine is coarse else coarse.coords, geometry.window)
 
 
-def _to_new_voxels(source: Level, geometry: Geometry) -> Route:
-    coords, window, transposed = source.coords.contiguous(), geometry.window, geometry.transposed
-    if not geometry.reaches_from_all:
-        check_voxels(coords)
-    counts: Sequence[int] = ()
-    if is_eager(coords):
-        levels = _LEVELS_COUNTED if coords.is_cuda and geometry.tiles else 1
-        counts = source.counts(geometry.key) or count_voxels(coords, window, transposed, levels)
-        voxels, table, reverse = link_counted_voxels(coords, window, transposed, True, counts[0])
-    else:
-        voxels, table, reverse = link_voxels(coords, window, transposed, True)
+def _to_new_voxels(source: Level, geometry: Geometry) -> CachedMap:
+    counts = () if is_compiling() else source.counts(geometry.key)
+    voxels, kernel_map, later_counts = map_to_new_voxels(source.coords, geometry, counts)
     target = Level(voxels, _output_stride(source, geometry), source.path + geometry.key, source)
-    if len(counts) > 1:
-        target.keep_counts(geometry.key, counts[1:])
-    kernel_map = KernelMap(table, coords.shape[0])
-    kernel_map._other.table = reverse
-    return Route(source, target, kernel_map)
+    if later_counts:
+        target.keep_counts(geometry.key, later_counts)
+    return CachedMap(source, target, kernel_map)
 
 
-def _build(source: Level, geometry: Geometry, given: Tensor | None, routes: Routes) -> Route:
+def _build(source: Level, geometry: Geometry, given: Tensor | None, cache: MapCache) -> CachedMap:
     target = known_level(source, geometry, given)
     if target is None:
         return _to_new_voxels(source, geometry)
     if not geometry.transposed:
-        return Route(source, target, _downward_map(source, target, geometry))
-    down = routes.get(target.path + geometry.down_key)
+        return CachedMap(source, target, _downward_map(source, target, geometry))
+    down = cache.get(target.path + geometry.down_key)
     if down is not None and down.source is target and down.target is source and down.is_current():
-        return Route(source, target, down.kernel_map.transposed())
-    return Route(source, target, _downward_map(target, source, geometry).transposed())
+        return CachedMap(source, target, down.kernel_map.transposed())
+    return CachedMap(source, target, _downward_map(target, source, geometry).transposed())
 
 
-def route(x: SparseTensor, geometry: Geometry, out_coords: Any = None) -> tuple[KernelMap, Level]:
+def find_map(
+    x: SparseTensor, geometry: Geometry, out_coords: Any = None
+) -> tuple[KernelMap, Level]:
     """The map of a layer applied to `x`, and the layer's output voxels."""
     require_sparse("x", x)
-    source, routes, given = x._level, x._routes, None
+    source, cache, given = x._level, x._maps, None
     key = source.path + geometry.key
     if out_coords is not None:
         given, key = given_coords(out_coords), key + "@"
-    found = routes.get(key)
+    found = cache.get(key)
     if (
         found is None
         or found.source is not source
@@ -122,8 +96,8 @@ def route(x: SparseTensor, geometry: Geometry, out_coords: Any = None) -> tuple[
         if not is_compiling() and torch.is_inference_mode_enabled():
             # A map outlives the call, and may next serve a pass that records gradients.
             with torch.inference_mode(False):
-                found = _build(source, geometry, given, routes)
+                found = _build(source, geometry, given, cache)
         else:
-            found = _build(source, geometry, given, routes)
-        routes[key] = found
+            found = _build(source, geometry, given, cache)
+        cache[key] = found
     return found.kernel_map, found.target

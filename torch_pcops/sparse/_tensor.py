@@ -7,14 +7,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree
 
 from torch_pcops._core.arguments import tensor
+from torch_pcops._core.torch_internals import register_container
 from torch_pcops.sparse._coords import as_coords
 from torch_pcops.sparse._dense import to_volume
 from torch_pcops.sparse._geometry import IntOrTriple, per_axis
-from torch_pcops.sparse._levels import Level, Routes, Stride, pack, unpack
+from torch_pcops.sparse._levels import Level, MapCache, Stride
 from torch_pcops.sparse._map import KernelMap
+from torch_pcops.sparse._stored import pack, unpack
 
 
 def positive_triple(name: str, value: Any) -> Stride:
@@ -54,7 +55,7 @@ class SparseTensor:
 
     def __init__(self, feats: Tensor, coords: Tensor, stride: float | Sequence[float] = 1) -> None:
         self._level = Level(as_coords("coords", coords), positive_triple("stride", stride))
-        self._routes: Routes = {}
+        self._maps: MapCache = {}
         self.feats = self._checked(feats)
 
     @property
@@ -139,17 +140,17 @@ class SparseTensor:
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        coords, maps, layout = pack(self._level, self._routes)
+        coords, maps, layout = pack(self._level, self._maps)
         return {"feats": self.feats, "coords": coords, "maps": maps, "layout": layout}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.feats = state["feats"]
-        self._level, self._routes = unpack(state["coords"], state["maps"], state["layout"])
+        self._level, self._maps = unpack(state["coords"], state["maps"], state["layout"])
 
     def _on(self, level: Level, feats: Tensor) -> "SparseTensor":
         """A derived tensor, unchecked."""
         derived = object.__new__(SparseTensor)
-        derived.feats, derived._level, derived._routes = feats, level, self._routes
+        derived.feats, derived._level, derived._maps = feats, level, self._maps
         return derived
 
     def _checked(self, feats: Any) -> Tensor:
@@ -163,17 +164,17 @@ class SparseTensor:
         return feats
 
     def _moved(self, feats: Tensor, move: Callable[[Any], Any]) -> "SparseTensor":
-        coords, maps, layout = pack(self._level, self._routes)
+        coords, maps, layout = pack(self._level, self._maps)
         return _unflatten((feats, list(map(move, coords)), list(map(move, maps))), layout)
 
     # An exported program checks its inputs by reading the pytree's keys as attributes.
     @property
     def _all_coords(self) -> list[Tensor]:
-        return pack(self._level, self._routes)[0]
+        return pack(self._level, self._maps)[0]
 
     @property
     def _all_maps(self) -> list[KernelMap]:
-        return pack(self._level, self._routes)[1]
+        return pack(self._level, self._maps)[1]
 
 
 def require_sparse(name: str, value: Any) -> None:
@@ -192,31 +193,19 @@ def require_same_voxels(name: str, x: SparseTensor, other: Any) -> None:
         raise ValueError(f"{name} must have the same voxels, in the same order")
 
 
-def _flatten(x: SparseTensor) -> tuple[list[Any], str]:
-    coords, maps, layout = pack(x._level, x._routes)
-    return [x.feats, coords, maps], layout
-
-
-def _flatten_with_keys(x: SparseTensor) -> tuple[list[tuple[Any, Any]], str]:
-    parts, layout = _flatten(x)
-    keys = map(_pytree.GetAttrKey, ("feats", "_all_coords", "_all_maps"))
-    return list(zip(keys, parts, strict=True)), layout
+def _flatten(x: SparseTensor) -> tuple[dict[str, Any], str]:
+    coords, maps, layout = pack(x._level, x._maps)
+    return {"feats": x.feats, "_all_coords": coords, "_all_maps": maps}, layout
 
 
 def _unflatten(parts: Iterable[Any], layout: str) -> SparseTensor:
     # Leaves need not be tensors here, so nothing is checked.
     x = object.__new__(SparseTensor)
     x.feats, coords, maps = parts
-    x._level, x._routes = unpack(coords, maps, layout)
+    x._level, x._maps = unpack(coords, maps, layout)
     return x
 
 
 SparseTensor.__module__ = "torch_pcops.sparse"
 torch.serialization.add_safe_globals([SparseTensor])
-_pytree.register_pytree_node(
-    SparseTensor,
-    _flatten,
-    _unflatten,
-    serialized_type_name="torch_pcops.sparse.SparseTensor",
-    flatten_with_keys_fn=_flatten_with_keys,
-)
+register_container(SparseTensor, "torch_pcops.sparse.SparseTensor", _flatten, _unflatten)

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from torch_pcops._core.arguments import coordinates, dense, optional_dense, tensor
+from torch_pcops._core.arguments import contiguous, coordinates, optional_contiguous, tensor
 from torch_pcops._core.operator import operator, raw
-from torch_pcops._ops.rows.reduce import gather_rows, scatter_rows
+from torch_pcops._ops.rows.reduce import reduce_gathered, reduce_scattered
 from torch_pcops.sparse._coords import POINT, link_voxels, voxel_table
 from torch_pcops.sparse._geometry import make_geometry
 from torch_pcops.sparse._tensor import SparseTensor, positive_triple, require_sparse
@@ -23,9 +23,9 @@ _fill_weights = raw("voxel_weights")
 @operator("voxel_cells(Tensor points, Tensor? batch, float[] scales) -> Tensor")
 def _cells(points: Tensor, batch: Tensor | None, scales: Sequence[float]) -> Tensor:
     """Each point's voxel, or all -1. `scales` is the voxel size on each axis, then the stride."""
-    points = dense("points", points, "P", "3")
+    points = contiguous("points", points, "P", "3")
     cells = points.new_empty(points.shape[0], 4, dtype=torch.int32)
-    _fill_cells(points, optional_dense("batch", batch, "P"), scales, cells)
+    _fill_cells(points, optional_contiguous("batch", batch, "P"), scales, cells)
     return cells
 
 
@@ -36,9 +36,9 @@ def _weights(
     points: Tensor, corners: Tensor, scales: Sequence[float], wide: bool = False
 ) -> Tensor:
     """(8, P), of the points' type or, if `wide`, float64."""
-    points = dense("points", points, "P", "3")
+    points = contiguous("points", points, "P", "3")
     weights = points.new_empty(8, points.shape[0], dtype=torch.float64 if wide else None)
-    _fill_weights(points, dense("corners", corners, "8", "P"), None, scales, wide, weights)
+    _fill_weights(points, contiguous("corners", corners, "8", "P"), None, scales, wide, weights)
     return weights
 
 
@@ -49,8 +49,11 @@ def _weights(
 def _weights_backward(
     grad_weights: Tensor, points: Tensor, corners: Tensor, scales: Sequence[float]
 ) -> Tensor:
-    points, corners = dense("points", points, "P", "3"), dense("corners", corners, "8", "P")
-    grad_weights = dense("grad_weights", grad_weights, "8", "P")
+    points, corners = (
+        contiguous("points", points, "P", "3"),
+        contiguous("corners", corners, "8", "P"),
+    )
+    grad_weights = contiguous("grad_weights", grad_weights, "8", "P")
     wide, grad_points = grad_weights.dtype == torch.float64, points.new_empty(points.shape)
     _fill_weights(points, corners, grad_weights, scales, wide, grad_points)
     return grad_points
@@ -113,9 +116,9 @@ def voxelize(
     coords, first, inverse = link_voxels(cells, POINT, False, False)
     if reduce == "first":
         labels = not (feats.is_floating_point() or feats.is_complex())
-        pooled = feats[first[0]] if labels else gather_rows(feats, first)
+        pooled = feats[first[0]] if labels else reduce_gathered(feats, first)
     else:
-        pooled = scatter_rows(feats, inverse, coords.shape[0], reduce=reduce)
+        pooled = reduce_scattered(feats, inverse, coords.shape[0], reduce=reduce)
     return SparseTensor(pooled, coords), inverse[0].long()
 
 
@@ -159,8 +162,8 @@ def devoxelize(
         raise ValueError(f"points must be on {feats.device} like x, got {points.device}")
     cells = _cells(points.detach(), batch, scales)
     if mode == "nearest":
-        return gather_rows(feats, voxel_table(x.coords, cells, POINT, False))
+        return reduce_gathered(feats, voxel_table(x.coords, cells, POINT, False))
     corners = voxel_table(x.coords, cells, _CORNERS, False)
-    return gather_rows(
+    return reduce_gathered(
         feats, corners, _weights(points, corners, scales, feats.dtype == torch.float64)
     )

@@ -181,7 +181,7 @@ static int64_t rows_per_block(const job* j, int64_t threads) {
 
 pcops_status PCOPS_VARIANT(pcops_sparse_conv)(pcops_context* ctx, const pcops_sparse_conv_args* a) {
   job j = {.args = a, .fault = ctx->fault, .width = pcops_round_up(a->channels_out, LANES)};
-  j.block_rows = rows_per_block(&j, ctx->threads);
+  j.block_rows = pcops_chunk_size(rows_per_block(&j, ctx->threads));
   const int64_t workers = pcops_min(ctx->threads, pcops_ceil_div(a->map.rows_out, j.block_rows));
   const int64_t offsets = a->map.offsets, matrix = a->channels_in * j.width;
   const int64_t sums = workers * (j.block_rows + 1) * j.width;

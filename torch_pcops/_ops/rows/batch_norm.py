@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from torch_pcops._core.arguments import dense, optional_dense, tensor
+from torch_pcops._core.arguments import contiguous, optional_contiguous, tensor
 from torch_pcops._core.operator import is_eager, operator, raw
 
 _fill_statistics = raw("batch_statistics")
@@ -25,7 +25,7 @@ def _measure(
     feats: Tensor, running: Sequence[Any], momentum: float, mask: Sequence[Any]
 ) -> tuple[Tensor, Tensor]:
     """The mean and variance of `feats`. Updates `running` in place."""
-    feats = dense("feats", feats, "N", "C")
+    feats = contiguous("feats", feats, "N", "C")
     mean, variance = _two_per_channel(feats)
     _fill_statistics(feats, mean, variance, *running, momentum, *mask)
     return mean, variance
@@ -48,10 +48,10 @@ def _coefficients(
     mean: Tensor, variance: Tensor, weight: Tensor | None, bias: Tensor | None
 ) -> tuple[Tensor | None, ...]:
     return (
-        dense("mean", mean, "C"),
-        dense("variance", variance, "C"),
-        optional_dense("weight", weight, "C"),
-        optional_dense("bias", bias, "C"),
+        contiguous("mean", mean, "C"),
+        contiguous("variance", variance, "C"),
+        optional_contiguous("weight", weight, "C"),
+        optional_contiguous("bias", bias, "C"),
     )
 
 
@@ -73,8 +73,8 @@ def _normalize(
     *mask: Tensor | None,
 ) -> Tensor:
     """`own_statistics` tells the gradient that `mean` and `variance` are those of `feats`."""
-    feats = dense("feats", feats, "N", "C")
-    residual = optional_dense("residual", residual, "N", "C")
+    feats = contiguous("feats", feats, "N", "C")
+    residual = optional_contiguous("residual", residual, "N", "C")
     out = torch.empty_like(feats)
     _fill_output(
         feats, *_coefficients(mean, variance, weight, bias), residual, eps, relu, out, *mask
@@ -101,15 +101,15 @@ def _gradients(
     *mask: Tensor | None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Those of `feats`, `weight` and `bias`, and, given `out`, of a residual behind the ReLU."""
-    feats = dense("feats", feats, "N", "C")
+    feats = contiguous("feats", feats, "N", "C")
     grad_feats = torch.empty_like(feats)
     grad_residual = None if out is None else torch.empty_like(feats)
     grad_weight, grad_bias = _two_per_channel(feats)
     _fill_gradients(
-        dense("grad", grad, "N", "C"),
+        contiguous("grad", grad, "N", "C"),
         feats,
         *_coefficients(mean, variance, weight, bias),
-        optional_dense("out", out, "N", "C"),
+        optional_contiguous("out", out, "N", "C"),
         eps,
         relu,
         own_statistics,

@@ -10,16 +10,15 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from torch_pcops._core.arguments import dense, integer, optional_dense, tensor
+from torch_pcops._core.arguments import contiguous, integer, optional_contiguous, tensor
 from torch_pcops._core.operator import operator, raw
-from torch_pcops.sparse._map import KernelMap
 
 _fill = raw("reduce_rows")
 _SUM, _MEAN, _MAX, _MEAN_BACKWARD, _MAX_BACKWARD, _MAX_REVERSED = range(6)
 
 
 def _operands(feats: Tensor, table: Tensor, rows: int) -> tuple[Tensor, Tensor, Tensor]:
-    feats, table = dense("feats", feats, "N", "C"), dense("table", table, "K", "R")
+    feats, table = contiguous("feats", feats, "N", "C"), contiguous("table", table, "K", "R")
     return feats, table, feats.new_empty(integer("rows", rows), feats.shape[1])
 
 
@@ -28,7 +27,7 @@ def _operands(feats: Tensor, table: Tensor, rows: int) -> tuple[Tensor, Tensor, 
 )
 def _sum(feats: Tensor, table: Tensor, weights: Tensor | None, rows: int, scatter: bool) -> Tensor:
     feats, table, out = _operands(feats, table, rows)
-    _fill(feats, table, optional_dense("weights", weights, "K", "R"), scatter, _SUM, None, out)
+    _fill(feats, table, optional_contiguous("weights", weights, "K", "R"), scatter, _SUM, None, out)
     return out
 
 
@@ -36,7 +35,7 @@ def _sum(feats: Tensor, table: Tensor, weights: Tensor | None, rows: int, scatte
     "pool_rows(Tensor feats, Tensor table, Tensor? reverse, SymInt rows, bool scatter,"
     " bool largest) -> (Tensor, Tensor)"
 )
-def _pool(
+def pool_rows(
     feats: Tensor, table: Tensor, reverse: Tensor | None, rows: int, scatter: bool, largest: bool
 ) -> tuple[Tensor, Tensor]:
     """The maxima and their winning entries, or the means and their numbers of terms."""
@@ -96,11 +95,11 @@ class _SumFunction(Function):
         return grad_feats, None, grad_weights, None, None
 
 
-@_pool.gradient
+@pool_rows.gradient
 class _PoolFunction(Function):
     @staticmethod
     def forward(ctx: Any, *args: Any) -> tuple[Tensor, Tensor]:
-        out, record = _pool(*args)
+        out, record = pool_rows(*args)
         feats, table, reverse, _, ctx.scatter, _ = args
         ctx.save_for_backward(table, reverse, record)
         ctx.set_materialize_grads(False)
@@ -127,7 +126,7 @@ class _UnpoolFunction(Function):
     def backward(ctx: Any, feats: Tensor) -> tuple[Tensor | None, ...]:
         table, reverse, record = ctx.saved_tensors
         if record.dim() == 1:
-            out = _pool(feats, table, reverse, record.shape[0], ctx.pooled_by_scatter, False)[0]
+            out = pool_rows(feats, table, reverse, record.shape[0], ctx.pooled_by_scatter, False)[0]
         elif table.numel() == 0 or feats.numel() == 0:
             out = feats.new_zeros(record.shape)
         else:
@@ -151,10 +150,10 @@ def _reduce(
         weights = weights.double() if wide else weights.float()
     if reduce == "sum":
         return _sum(feats, table, weights, rows, scatter)
-    return _pool(feats, table, None, rows, scatter, reduce == "max")[0]
+    return pool_rows(feats, table, None, rows, scatter, reduce == "max")[0]
 
 
-def gather_rows(
+def reduce_gathered(
     feats: Tensor, table: Tensor, weights: Tensor | None = None, reduce: str = "sum"
 ) -> Tensor:
     """(R, C): row r reduces ``weights[k, r] * feats[table[k, r]]`` over k, skipping -1.
@@ -164,7 +163,7 @@ def gather_rows(
     return _reduce(feats, table, weights, tensor("table", table, "K", "R").shape[1], False, reduce)
 
 
-def scatter_rows(
+def reduce_scattered(
     feats: Tensor, table: Tensor, rows: int, weights: Tensor | None = None, reduce: str = "sum"
 ) -> Tensor:
     """(rows, C): row i reduces ``weights[k, r] * feats[r]`` wherever ``table[k, r]`` is i.
@@ -172,10 +171,3 @@ def scatter_rows(
     `feats` is (R, C); `table` and `weights` are (K, R). A row with no terms is 0.
     """
     return _reduce(feats, table, weights, rows, True, reduce)
-
-
-def pool_windows(feats: Tensor, kernel_map: KernelMap, reduce: str) -> Tensor:
-    """`gather_rows` through a map, by "mean" or "max"."""
-    differentiated = torch.is_grad_enabled() and feats.requires_grad
-    reverse = kernel_map.transposed().table if differentiated else None
-    return _pool(feats, kernel_map.table, reverse, kernel_map.rows_out, False, reduce == "max")[0]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from torch_pcops._core.arguments import dense
+from torch_pcops._core.arguments import contiguous
 from torch_pcops._core.operator import operator, raw
 
 _fill_mutual = raw("crosscheck")
@@ -15,10 +15,13 @@ _fill_mutual = raw("crosscheck")
 @operator("crosscheck(Tensor forward, Tensor backward) -> Tensor")
 def _crosscheck(forward: Tensor, backward: Tensor) -> Tensor:
     if isinstance(forward, Tensor) and forward.ndim == 1:
-        forward, backward = dense("forward", forward, "N"), dense("backward", backward, "M")
+        forward, backward = (
+            contiguous("forward", forward, "N"),
+            contiguous("backward", backward, "M"),
+        )
     else:
-        forward = dense("forward", forward, "B", "N")
-        backward = dense("backward", backward, "B", "M")
+        forward = contiguous("forward", forward, "B", "N")
+        backward = contiguous("backward", backward, "B", "M")
     mutual = torch.empty_like(forward, dtype=torch.bool)
     _fill_mutual(forward, backward, mutual)
     return mutual

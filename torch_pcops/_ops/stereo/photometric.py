@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 from torch.autograd import Function
 
-from torch_pcops._core.arguments import dense, integer, number
+from torch_pcops._core.arguments import contiguous, integer, number
 from torch_pcops._core.operator import operator, raw
 from torch_pcops._ops.stereo.image_pair import as_tensors, autocast_pair, if_wanted, new_gradients
 
@@ -32,8 +32,8 @@ def _settings(block_size: int, kind: str, eps: float) -> tuple[int, int, float]:
 def _photometric_loss(
     estimate: Tensor, target: Tensor, block_size: int, kind: str, eps: float
 ) -> Tensor:
-    estimate = dense("estimate", estimate, "B", "C", "H", "W")
-    target = dense("target", target, "B", "C", "H", "W")
+    estimate = contiguous("estimate", estimate, "B", "C", "H", "W")
+    target = contiguous("target", target, "B", "C", "H", "W")
     b, _, h, w = estimate.shape
     loss = estimate.new_empty(b, 1, h, w)
     _fill_loss(estimate, target, *_settings(block_size, kind, eps), loss)
@@ -54,9 +54,9 @@ def photometric_gradients(
     to_estimate: bool,
     to_target: bool,
 ) -> tuple[Tensor, Tensor]:
-    estimate = dense("estimate", estimate, "B", "C", "H", "W")
-    target = dense("target", target, "B", "C", "H", "W")
-    grad_loss = dense("grad_loss", grad_loss, "B", "1", "H", "W")
+    estimate = contiguous("estimate", estimate, "B", "C", "H", "W")
+    target = contiguous("target", target, "B", "C", "H", "W")
+    grad_loss = contiguous("grad_loss", grad_loss, "B", "1", "H", "W")
     grads = new_gradients(estimate, to_estimate, to_target)
     _fill_gradients(grad_loss, estimate, target, *_settings(block_size, kind, eps), *grads)
     return as_tensors(estimate, *grads)

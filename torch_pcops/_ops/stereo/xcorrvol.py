@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 from torch.autograd import Function
 
-from torch_pcops._core.arguments import dense, integer
+from torch_pcops._core.arguments import contiguous, integer
 from torch_pcops._core.operator import operator, raw
 from torch_pcops._ops.stereo.image_pair import as_tensors, autocast_pair, if_wanted, new_gradients
 
@@ -24,8 +24,8 @@ def _batch_of(left: Tensor) -> tuple[str, ...]:
 def _xcorrvol(left: Tensor, right: Tensor, n_disps: int, block_size: int) -> Tensor:
     batch = _batch_of(left)
     left, right = (
-        dense("left", left, *batch, "C", "H", "W"),
-        dense("right", right, *batch, "C", "H", "W"),
+        contiguous("left", left, *batch, "C", "H", "W"),
+        contiguous("right", right, *batch, "C", "H", "W"),
     )
     *b, _, h, w = left.shape
     block_size = integer("block_size", block_size, 1, _MAX_BLOCK)

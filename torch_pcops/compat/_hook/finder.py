@@ -1,10 +1,9 @@
 """The import hook that serves the old module names.
 
-`site/sitecustomize.py` loads this file on its own while an interpreter starts, so it may import
-only the standard library.
+`site/sitecustomize.py` loads this file and upstreams.py on their own while an interpreter starts,
+so they may import nothing else but the standard library.
 """
 
-import collections.abc
 import importlib
 import importlib.util
 import re
@@ -14,45 +13,18 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
+from torch_pcops.compat._hook.upstreams import UPSTREAMS
+
 _HOME = "torch_pcops.compat."
 
-# Compiled modules, which a repository may also expect inside a package of its own.
-_EXTENSIONS = {
-    "ball_query_ext",
-    "chamfer",
-    "ext_cpu",
-    "ext_cuda",
-    "extrude_tensor_ext",
-    "furthest_point_sample_ext",
-    "gather_points_ext",
-    "group_points_ext",
-    "interpolate_ext",
-    "knn_ext",
-    "pointnet2_batch_cuda",
-    "pointnet2_cuda",
-    "torchsparse_backend",
-    "torchsparse_cuda",
-}
-_COMMON_WORDS = {"chamfer", "ext_cpu", "ext_cuda"}
-_PACKAGES = {"knn_cuda", "pointnet2_ops", "torchsparse"}
-# Compiled modules that only their package's name identifies.
-_MEMBERS = {
-    "pointnet2._ext": "pointnet2_ops._ext",
-    "pointnet2_ops._ext": "pointnet2_ops._ext",
-    "torchsparse.backend": "torchsparse.backend",
-}
-NAMES = _EXTENSIONS | _PACKAGES | set(_MEMBERS)
-
-# Files of the originals whose contents live in the package above them here.
-_FOLDED = {
-    "torchsparse.nn.functional": {"activation", "count", "crop", "devoxelize", "downsample"}
-    | {"hash", "pooling", "query", "voxelize"},
-    "torchsparse.nn.modules": {"activation", "crop", "norm", "pooling"},
-    "torchsparse.nn.utils": {"apply", "kernel"},
-    "torchsparse.utils": {"utils"},
-    "torchsparse": {"version"},
-    "pointnet2_ops": {"_version"},
-}
+_ALL = UPSTREAMS.values()
+_EXTENSIONS = {name for upstream in _ALL for name in upstream.extensions}
+_COMMON_WORDS = {name for upstream in _ALL for name in upstream.common_words}
+_NAMESPACES = {name for upstream in _ALL for name in upstream.namespaces}
+_MEMBERS = {name: ours for upstream in _ALL for name, ours in upstream.members.items()}
+_FOLDED = {ours: files.split() for upstream in _ALL for ours, files in upstream.folded.items()}
+_REPAIRS = {name: repair for upstream in _ALL for name, repair in upstream.repairs.items()}
+NAMES = {*_EXTENSIONS, *_MEMBERS, *(name for upstream in _ALL for name in upstream.packages)}
 
 
 class _Alias:
@@ -114,10 +86,9 @@ class _Finder:
         parent_name = getattr(sys.modules.get(parent), "__name__", "")
         if parent_name.startswith(_HOME):
             return _inside_ours(name, parent_name.removeprefix(_HOME), leaf)
-        if name == "torchsparse.utils":
-            # Up to 1.2, torchsparse's own package imports this name, which Python 3.10 removed.
-            vars(collections).setdefault("Sequence", collections.abc.Sequence)
-        if name == "pointnet2":  # VoteNet installs a package that holds nothing but `_ext`
+        if name in _REPAIRS:
+            _REPAIRS[name]()
+        if name in _NAMESPACES:
             return self._elsewhere(name, path) or ModuleSpec(name, None, is_package=True)
 
         known = leaf if leaf in _EXTENSIONS else ".".join(name.split(".")[-2:])

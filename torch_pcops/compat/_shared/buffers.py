@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _get_deterministic_algorithms as _deterministic
 
 from torch_pcops._core.arguments import coordinates, number
+from torch_pcops._core.torch_internals import is_deterministic
 from torch_pcops._ops import gather
 from torch_pcops.compat._shared import pointnet2
 
@@ -43,7 +43,7 @@ def _fill_nearest(
 def gather_points_wrapper(
     b: int, c: int, n: int, npoints: int, points: Tensor, idx: Tensor, out: Tensor
 ) -> int:
-    gather._fill_gathered(
+    gather.fill_gathered(
         _input("points", points, "b, c, n", b, c, n),
         _input("idx", idx, "b, npoints", b, npoints),
         _sized("out", out, "b, c, npoints", b, c, npoints),
@@ -54,10 +54,10 @@ def gather_points_wrapper(
 def gather_points_grad_wrapper(
     b: int, c: int, n: int, npoints: int, grad_out: Tensor, idx: Tensor, grad_points: Tensor
 ) -> int:
-    gather._fill_gather_sums(
+    gather.fill_gather_sums(
         _input("grad_out", grad_out, "b, c, npoints", b, c, npoints),
         _input("idx", idx, "b, npoints", b, npoints),
-        _deterministic(),
+        is_deterministic(),
         _sized("grad_points", grad_points, "b, c, n", b, c, n),
         _ACCUMULATE,
     )
@@ -67,7 +67,7 @@ def gather_points_grad_wrapper(
 def group_points_wrapper(
     b: int, c: int, n: int, npoints: int, nsample: int, points: Tensor, idx: Tensor, out: Tensor
 ) -> int:
-    gather._fill_grouped(
+    gather.fill_grouped(
         _input("points", points, "b, c, n", b, c, n),
         _input("idx", idx, "b, npoints, nsample", b, npoints, nsample),
         _sized("out", out, "b, c, npoints, nsample", b, c, npoints, nsample),
@@ -85,10 +85,10 @@ def group_points_grad_wrapper(
     idx: Tensor,
     grad_points: Tensor,
 ) -> int:
-    gather._fill_group_sums(
+    gather.fill_group_sums(
         _input("grad_out", grad_out, "b, c, npoints, nsample", b, c, npoints, nsample),
         _input("idx", idx, "b, npoints, nsample", b, npoints, nsample),
-        _deterministic(),
+        is_deterministic(),
         _sized("grad_points", grad_points, "b, c, n", b, c, n),
         _ACCUMULATE,
     )
@@ -98,10 +98,10 @@ def group_points_grad_wrapper(
 def three_interpolate_wrapper(
     b: int, c: int, m: int, n: int, points: Tensor, idx: Tensor, weight: Tensor, out: Tensor
 ) -> None:
-    gather._fill_interpolated(
+    gather.fill_interpolated(
         _input("points", points, "b, c, m", b, c, m),
         _input("idx", idx, "b, n, 3", b, n, 3),
-        gather._weights_for(points, weight),
+        gather.weights_for(points, weight),
         _sized("out", out, "b, c, n", b, c, n),
     )
 
@@ -116,11 +116,11 @@ def three_interpolate_grad_wrapper(
     weight: Tensor,
     grad_points: Tensor,
 ) -> None:
-    gather._fill_weighted_sums(
+    gather.fill_weighted_sums(
         _input("grad_out", grad_out, "b, c, n", b, c, n),
         _input("idx", idx, "b, n, 3", b, n, 3),
-        gather._weights_for(grad_out, weight),
-        _deterministic(),
+        gather.weights_for(grad_out, weight),
+        is_deterministic(),
         _sized("grad_points", grad_points, "b, c, m", b, c, m),
         _ACCUMULATE,
     )

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from torch_pcops._core.arguments import coordinates, integer, number, tensor
+from torch_pcops._core.arguments import constant, coordinates, integer, number, tensor
 from torch_pcops._core.operator import operator, raw
-from torch_pcops._ops.sampling import _furthest_point_sample_with_dist
 
 fill_samples = raw("pointnet2_sample")
 fill_balls = raw("pointnet2_ball_query")
+_fill_by_matrix = raw("mmcv_sample_with_dist")
 fill_nearest = raw("pointnet2_knn")
 
 # The largest thread block of the old sampling kernels, which decides their ties.
@@ -31,11 +31,6 @@ def cloud(name: str, value: Any) -> Tensor:
     return value.detach() if value.requires_grad else value
 
 
-def constant(name: str, value: Any, *dims: str) -> Tensor:
-    """`value` outside autograd, for an input to which the original gave no gradient."""
-    return value.detach() if tensor(name, value, *dims).requires_grad else value
-
-
 def widened(query: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
     """Both clouds as the kernels take them. A cloud that searches itself stays one tensor."""
     queries = coordinates("query", query, "B", "M", "D")
@@ -48,6 +43,15 @@ def sample(xyz: Tensor, npoint: int, threads: int, skip_origin: bool) -> Tensor:
     idx = xyz.new_empty(xyz.shape[0], integer("npoint", npoint), dtype=torch.int32)
     fill_samples(xyz, threads, skip_origin, idx)
     return idx
+
+
+@operator("furthest_point_sample_with_dist(Tensor dist, SymInt num_samples) -> Tensor")
+def _furthest_point_sample_with_dist(dist: Tensor, num_samples: int) -> Tensor:
+    """Sampling from index 0 by a (B, N, N) matrix. A taken point may be taken again."""
+    dist = coordinates("dist", dist, "B", "N", "N")
+    samples = dist.new_empty(dist.shape[0], integer("num_samples", num_samples), dtype=torch.int64)
+    _fill_by_matrix(dist, samples)
+    return samples
 
 
 def sample_by_matrix(dist: Tensor, npoint: int) -> Tensor:

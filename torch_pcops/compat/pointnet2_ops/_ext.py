@@ -31,7 +31,7 @@ def gather_points(points: Tensor, idx: Tensor) -> Tensor:
 
 def gather_points_grad(grad_out: Tensor, idx: Tensor, n: int) -> Tensor:
     """(B, C, M), (B, M) -> (B, C, n)."""
-    return gather._gather_backward(grad_out, idx, n)
+    return gather.gather_backward(grad_out, idx, n)
 
 
 def group_points(points: Tensor, idx: Tensor) -> Tensor:
@@ -41,7 +41,7 @@ def group_points(points: Tensor, idx: Tensor) -> Tensor:
 
 def group_points_grad(grad_out: Tensor, idx: Tensor, n: int) -> Tensor:
     """(B, C, M, S), (B, M, S) -> (B, C, n)."""
-    return gather._group_backward(grad_out, idx, n)
+    return gather.group_backward(grad_out, idx, n)
 
 
 def three_interpolate(points: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
@@ -51,4 +51,4 @@ def three_interpolate(points: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
 
 def three_interpolate_grad(grad_out: Tensor, idx: Tensor, weight: Tensor, m: int) -> Tensor:
     """(B, C, N), (B, N, 3), (B, N, 3) -> (B, C, m)."""
-    return gather._interpolate_backward(grad_out, idx, weight, m)
+    return gather.interpolate_backward(grad_out, idx, weight, m)

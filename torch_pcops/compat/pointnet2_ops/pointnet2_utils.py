@@ -6,13 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.autograd import Function
 
+from torch_pcops._core.arguments import constant
 from torch_pcops._ops.gather import GatherPointsFunction, GroupPointsFunction
-from torch_pcops.compat._shared.pointnet2 import (
-    IndexFunction,
-    constant,
-    three_nearest,
-    without_gradient,
-)
+from torch_pcops.compat._shared.pointnet2 import IndexFunction, three_nearest, without_gradient
 from torch_pcops.compat.pointnet2_ops import _ext
 
 

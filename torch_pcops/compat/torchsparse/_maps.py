@@ -11,15 +11,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_pcops._core.arguments import dense, optional_dense, tensor
+from torch_pcops._core.arguments import contiguous, optional_contiguous, tensor
 from torch_pcops._core.operator import operator, raw
+from torch_pcops._core.torch_internals import version
 from torch_pcops.compat.torchsparse.tensor import SparseTensor
 from torch_pcops.compat.torchsparse.utils import _positive
-from torch_pcops.sparse._coords import POINT, reached_voxels, voxel_table
-from torch_pcops.sparse._geometry import make_geometry
-from torch_pcops.sparse._levels import Level, _version
-from torch_pcops.sparse._map import KernelMap
-from torch_pcops.sparse._map_cache import _to_new_voxels
+from torch_pcops.sparse._engine import (
+    POINT,
+    KernelMap,
+    NewVoxels,
+    make_geometry,
+    map_between,
+    map_to_new_voxels,
+    output_voxels,
+)
 
 Sizes = tuple[int, ...]
 ONES = (1, 1, 1)
@@ -29,14 +34,19 @@ _fill_regridded = raw("torchsparse_regrid")
 
 @dataclass
 class Route:
-    """An entry of `kmaps`. Indexing gives the original's [pairs, pairs per offset, sizes]."""
+    """An entry of `kmaps`. Indexing gives the original's [pairs, pairs per offset, sizes].
+
+    Pickled tensors name this class by this file.
+    """
 
     fine: Tensor
     coarse: Tensor
     kernel_map: KernelMap
-    # The spacing and version of `coarse` when a strided layer made it, and its native form.
+    # The spacing and version of `coarse` when a strided layer made it, its native form, and
+    # that layer's kernel size.
     made: tuple[Sizes, int] | None = None
-    level: Level | None = None
+    native: NewVoxels | None = None
+    size: Sizes = ()
 
     def __getitem__(self, index: int) -> Any:
         table = self.kernel_map.table
@@ -82,9 +92,9 @@ def _regrid(
 
     `steps` is the spacing, then the kernel's size.
     """
-    cells, kept = dense("cells", cells, "N", "4"), optional_dense("kept", kept, "M")
+    cells, kept = contiguous("cells", cells, "N", "4"), optional_contiguous("kept", kept, "M")
     table, rows = (
-        optional_dense("table", table, "K", "N"),
+        optional_contiguous("table", table, "K", "N"),
         (cells if kept is None else kept).shape[0],
     )
     coords = cells.new_empty(rows, 4)
@@ -93,12 +103,12 @@ def _regrid(
     return coords, reordered
 
 
-def _lowest_cell(batch_first: Tensor, stride: Sizes, reach: Sizes) -> Tensor | None:
-    """The first output cell that is not below the inputs, if they can reach any that is."""
+def _lowest_cell(batch_first: Tensor, stride: Sizes, halo: Sizes) -> Tensor | None:
+    """The first output cell that is not below the inputs, if they can produce any that is."""
     if not len(batch_first):
         return None
     _, *low = batch_first.amin(0).tolist()
-    if all((x - 1) % step >= far for x, step, far in zip(low, stride, reach, strict=True)):
+    if all((x - 1) % step >= far for x, step, far in zip(low, stride, halo, strict=True)):
         return None
     return batch_first.new_tensor([0, *(-(-x // s) for x, s in zip(low, stride, strict=True))])
 
@@ -117,12 +127,12 @@ def _tiles(kernel_size: Sizes, stride: Sizes) -> bool:
 def downsample(coords: Tensor, stride: Sizes, kernel_size: Sizes, spacing: Sizes) -> Tensor:
     coarse = _positive("stride times tensor_stride", times(stride, spacing))
     if _tiles(kernel_size, stride):
-        cells, lowest = reached_voxels(_cells(coords, coarse), POINT, False), None
+        cells, lowest = output_voxels(_cells(coords, coarse), POINT, False), None
     else:
-        # The outputs are input + offset, so an even kernel's reach is the mirror of what it reads.
+        # The outputs are input + offset, so an even kernel writes the mirror of what it reads.
         fine, before = _cells(coords, ONES), times(tuple(n // 2 for n in kernel_size), spacing)
         lowest = _lowest_cell(fine, coarse, before)
-        cells = reached_voxels(fine, (*kernel_size, *coarse, *before, *spacing), False)
+        cells = output_voxels(fine, (*kernel_size, *coarse, *before, *spacing), False)
     return _regrid(cells, None, _rows_from(cells, lowest), (*coarse, *ONES))[0]
 
 
@@ -138,17 +148,21 @@ def _search(fine: Tensor, coarse: Tensor, kernel_size: Sizes, spacing: Sizes) ->
 
     before = times(tuple((size - 1) // 2 for size in kernel_size), spacing)
     queries = None if coarse is fine else batch_first(coarse)
-    table = voxel_table(batch_first(fine), queries, (*kernel_size, *ONES, *before, *spacing), False)
-    return Route(fine, coarse, KernelMap(table, fine.shape[0], symmetric=odd and coarse is fine))
+    window = *kernel_size, *ONES, *before, *spacing
+    return Route(fine, coarse, map_between(batch_first(fine), queries, window, False))
 
 
-def _native_level(x: SparseTensor) -> Level | None:
-    """The voxels of `x`, if they are known to lie on the grid of its stride."""
-    made = x.stride, _version(x.coords)
+def _native_voxels(x: SparseTensor, kernel_size: Sizes) -> tuple[Tensor, Sequence[int]] | None:
+    """The voxels of `x`, if they are known to lie on the grid of its stride, and any counts of the
+    levels that layers of this size make from them.
+    """
+    made = x.stride, version(x.coords)
     maker = next((r for r in x.kmaps.values() if r.coarse is x.coords and r.made == made), None)
     if maker is None and x.stride != ONES:
         return None
-    return (maker and maker.level) or Level(_cells(x.coords, x.stride), ONES)
+    if maker is None or maker.native is None:
+        return _cells(x.coords, x.stride), ()
+    return maker.native.coords, maker.native.later_counts if maker.size == kernel_size else ()
 
 
 def _stride_down(x: SparseTensor, kernel_size: Sizes, stride: Sizes, spacing: Sizes) -> Route:
@@ -158,18 +172,19 @@ def _stride_down(x: SparseTensor, kernel_size: Sizes, stride: Sizes, spacing: Si
         native = kernel_size == stride and max(stride) == 2
     else:
         native = math.prod(kernel_size) % 2 == 1
-    level = _native_level(x) if native else None
-    if level is None:
+    known = _native_voxels(x, kernel_size) if native else None
+    if known is None:
         coarse = downsample(x.coords, stride, kernel_size, spacing)
         return _search(x.coords, coarse, kernel_size, spacing)
 
-    reach = tuple(size // 2 for size in kernel_size)
-    lowest = None if tiles else _lowest_cell(level.coords, stride, reach)
-    found = _to_new_voxels(level, make_geometry(kernel_size, stride))
-    cells, steps = found.target.coords, (*times(stride, spacing), *kernel_size)
+    fine, counts = known
+    halo = tuple(size // 2 for size in kernel_size)
+    lowest = None if tiles else _lowest_cell(fine, stride, halo)
+    found = map_to_new_voxels(fine, make_geometry(kernel_size, stride), counts)
+    cells, steps = found.coords, (*times(stride, spacing), *kernel_size)
     if tiles:
         coarse = _regrid(cells, None, None, steps)[0]
-        return Route(x.coords, coarse, found.kernel_map, level=found.target)
+        return Route(x.coords, coarse, found.kernel_map, native=found, size=kernel_size)
     coarse, table = _regrid(cells, found.kernel_map.table, _rows_from(cells, lowest), steps)
     return Route(x.coords, coarse, KernelMap(table, x.coords.shape[0]))
 
@@ -185,7 +200,7 @@ def route_down(x: SparseTensor, kernel_size: Sizes, stride: Sizes, dilation: Siz
         route = _search(x.coords, x.coords, kernel_size, spacing)
     else:
         route = _stride_down(x, kernel_size, stride, spacing)
-        route.made = times(stride, spacing), _version(route.coarse)
+        route.made = times(stride, spacing), version(route.coarse)
     x.kmaps[key] = route
     return route
 

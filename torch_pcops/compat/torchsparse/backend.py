@@ -1,9 +1,9 @@
 """The compiled module of torchsparse 1.4. Every name works on both devices."""
 
-from torch_pcops.compat._shared import voxels
+from torch_pcops.compat._shared import pair_conv, voxels
 
-convolution_forward_cuda = convolution_forward_cpu = voxels.convolve_onto
-convolution_backward_cuda = convolution_backward_cpu = voxels.convolve_backward
+convolution_forward_cuda = convolution_forward_cpu = pair_conv.convolve_onto
+convolution_backward_cuda = convolution_backward_cpu = pair_conv.convolve_backward
 hash_cuda = hash_cpu = voxels.hash_voxels
 kernel_hash_cuda = kernel_hash_cpu = voxels.hash_neighbors
 hash_query_cuda = hash_query_cpu = voxels.query

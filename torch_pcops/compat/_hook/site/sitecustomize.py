@@ -22,9 +22,10 @@ def _start() -> None:
     if importlib.util.find_spec("torch_pcops") is None:  # run from a checkout
         sys.path.append(str(here.parents[3]))
 
-    finder = "torch_pcops.compat._hook.finder"
-    _execute(importlib.util.spec_from_file_location(finder, here.with_name("finder.py")))
-    sys.modules[finder].install(override=os.environ.get("PCOPS_COMPAT_OVERRIDE", "").split())
+    for file in ("upstreams", "finder"):
+        name = f"torch_pcops.compat._hook.{file}"
+        _execute(importlib.util.spec_from_file_location(name, here.with_name(f"{file}.py")))
+    sys.modules[name].install(override=os.environ.get("PCOPS_COMPAT_OVERRIDE", "").split())
 
     # This file hides the environment's own sitecustomize, which must still run.
     _execute(importlib.machinery.PathFinder.find_spec("sitecustomize"))

@@ -8,10 +8,9 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from torch_pcops._core.arguments import coordinates, number, tensor
-from torch_pcops._ops.rows.reduce import scatter_rows
+from torch_pcops._core.arguments import constant, coordinates, number, tensor
+from torch_pcops._ops.rows.reduce import reduce_scattered
 from torch_pcops.compat._shared import voxels
-from torch_pcops.compat._shared.pointnet2 import constant
 from torch_pcops.compat.torchsparse._maps import checked_coords
 from torch_pcops.compat.torchsparse.nn.functional.conv import conv3d as conv3d
 from torch_pcops.compat.torchsparse.nn.functional.conv import spdownsample as spdownsample
@@ -130,10 +129,10 @@ def _clouds(input: SparseTensor) -> tuple[Tensor, int]:
 def global_avg_pool(inputs: SparseTensor) -> Tensor:
     """(B, C): the mean over each cloud."""
     batch, count = _clouds(inputs)
-    return scatter_rows(inputs.feats, batch[None], count, reduce="mean")
+    return reduce_scattered(inputs.feats, batch[None], count, reduce="mean")
 
 
 def global_max_pool(inputs: SparseTensor) -> Tensor:
     """(B, C): the maximum over each cloud."""
     batch, count = _clouds(inputs)
-    return scatter_rows(inputs.feats, batch[None], count, reduce="max")
+    return reduce_scattered(inputs.feats, batch[None], count, reduce="max")

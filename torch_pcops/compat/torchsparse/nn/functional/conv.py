@@ -17,8 +17,7 @@ from torch_pcops.compat.torchsparse._maps import (
 )
 from torch_pcops.compat.torchsparse.tensor import SparseTensor
 from torch_pcops.compat.torchsparse.utils import Triple, _positive
-from torch_pcops.sparse._convolve import convolve
-from torch_pcops.sparse._from_pairs import SparseConvFunction
+from torch_pcops.sparse._engine import SparseConvFunction, convolve
 
 
 class ConvolutionFunction(SparseConvFunction):

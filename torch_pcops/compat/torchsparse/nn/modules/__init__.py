@@ -8,8 +8,9 @@ from torch import Tensor, nn
 
 from torch_pcops._core.arguments import tensor
 from torch_pcops._ops.rows.batch_norm import batch_norm
-from torch_pcops._ops.rows.reduce import gather_rows, scatter_rows
+from torch_pcops._ops.rows.reduce import reduce_gathered, reduce_scattered
 from torch_pcops.compat.torchsparse.nn import functional
+from torch_pcops.compat.torchsparse.nn.functional import _clouds
 from torch_pcops.compat.torchsparse.nn.modules.bev import (
     ToBEVConvolution,
     ToBEVHeightCompression,
@@ -66,12 +67,12 @@ class GroupNorm(nn.GroupNorm):
     """Normalises each cloud on its own."""
 
     def forward(self, input: Any) -> Any:
-        batch, clouds = functional._clouds(input)
+        batch, clouds = _clouds(input)
         feats, groups = _channels(input, self.num_channels), self.num_groups
 
         def cloud_mean(values: Tensor) -> Tensor:
-            means = scatter_rows(values.mean(2), batch[None], clouds, reduce="mean")
-            return gather_rows(means, batch[None])[:, :, None]
+            means = reduce_scattered(values.mean(2), batch[None], clouds, reduce="mean")
+            return reduce_gathered(means, batch[None])[:, :, None]
 
         wide = feats.to(torch.promote_types(feats.dtype, torch.float32)).unflatten(1, (groups, -1))
         centred = wide - cloud_mean(wide)

@@ -7,12 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from torch_pcops._ops.rows.reduce import scatter_rows
+from torch_pcops._ops.rows.reduce import reduce_scattered
 from torch_pcops.compat.torchsparse.nn.functional import _clouds
 from torch_pcops.compat.torchsparse.tensor import SparseTensor
 from torch_pcops.compat.torchsparse.utils import Triple, make_ntuple
-from torch_pcops.sparse._convolve import convolve
-from torch_pcops.sparse._map import KernelMap
+from torch_pcops.sparse._engine import KernelMap, convolve
 
 
 def _require_inside(what: str, cells: Tensor, sizes: Sequence[int]) -> None:
@@ -27,7 +26,7 @@ def _flattened(
     coords = coords.clone()
     coords[:, dim] = 0
     columns, inverse = coords.unique(dim=0, return_inverse=True)
-    merged = scatter_rows(feats, inverse[None], len(columns), reduce=reduce)
+    merged = reduce_scattered(feats, inverse[None], len(columns), reduce=reduce)
     return SparseTensor(merged, columns, stride)
 
 
@@ -78,7 +77,7 @@ class _OnGrid(nn.Module):
         row, column = cells[:, self.bev_dims].T
         pixel = (batch.long() * height + row) * width + column
         place = pixel * depth + cells[:, self.dim].clamp(0, depth - 1)
-        image = scatter_rows(feats, place[None], clouds * height * width * depth)
+        image = reduce_scattered(feats, place[None], clouds * height * width * depth)
         image = image.view(clouds, height, width, depth * feats.shape[1])
         return image.permute(0, 3, 1, 2).contiguous()
 

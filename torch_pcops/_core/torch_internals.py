@@ -1,0 +1,130 @@
+"""Every private name of PyTorch that the package uses, each with a public route beside it.
+
+The private names save microseconds in each call. A PyTorch that lacks one still works: the public
+route gives the same results. ``PCOPS_PUBLIC_TORCH=1`` takes all those routes, to test them.
+"""
+
+import functools
+import importlib
+import itertools
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import Function, forward_ad
+from torch.nn import Module
+
+_PUBLIC_ONLY = os.environ.get("PCOPS_PUBLIC_TORCH") == "1"
+_HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+
+
+def _find(owner: Any, path: str, public: Any = None) -> Any:
+    """The attribute at the dotted `path` of `owner`, or else `public`."""
+    found = functools.reduce(lambda at, name: getattr(at, name, None), path.split("."), owner)
+    return public if found is None or _PUBLIC_ONLY else found
+
+
+def _tensors(args: Iterable[Any]) -> list[Tensor]:
+    return [arg for arg in args if isinstance(arg, Tensor)]
+
+
+any_requires_grad: Callable[..., bool] = _find(
+    torch, "_C._any_requires_grad", lambda *args: any(x.requires_grad for x in _tensors(args))
+)
+is_deterministic: Callable[[], bool] = _find(
+    torch, "_C._get_deterministic_algorithms", torch.are_deterministic_algorithms_enabled
+)
+# Call it as fp32_precision("cuda", "matmul"). The public attribute takes as long as a whole op.
+fp32_precision: Callable[[str, str], str] = _find(
+    torch, "_C._get_fp32_precision_getter", lambda *_: torch.backends.cuda.matmul.fp32_precision
+)
+
+_transforms_active = _find(torch, "_C._are_functorch_transforms_active")
+_sees_transforms = _transforms_active and _find(forward_ad, "_current_level") is not None
+_below_autograd = _find(torch, "_C._AutoDispatchBelowAutograd")
+_has_versions = _find(Tensor, "_version") is not None
+_has_hooks = all(_find(Module(), name) is not None for name in _HOOKS)
+_fresh_numbers = itertools.count(1)
+
+
+def has_tangent(args: Sequence[Any]) -> bool:
+    """Whether forward-mode differentiation applies to a call on `args`."""
+    if _sees_transforms:
+        return forward_ad._current_level >= 0
+    return any(forward_ad.unpack_dual(x).tangent is not None for x in _tensors(args))
+
+
+def is_transformed(args: Sequence[Any]) -> bool:
+    """Whether forward mode or a torch.func transform applies to a call on `args`."""
+    if _sees_transforms:
+        return forward_ad._current_level >= 0 or _transforms_active()
+    return any(torch.func.debug_unwrap(x) is not x for x in _tensors(args)) or has_tangent(args)
+
+
+def direct_apply(function: type[Function]) -> Callable[..., Any]:
+    """`function.apply`, without the microseconds that it spends preparing for transforms."""
+    return _find(super(Function, function), "apply", function.apply)
+
+
+def direct_call(overload: Any) -> Callable[..., Any]:
+    """The operator `overload`, without its Python wrapper."""
+    return _find(overload, "op", overload)
+
+
+def call_below_autograd(overload: Any, keys: Any, args: Sequence[Any]) -> Any:
+    """Continues a call from its autograd kernel, to which the dispatcher gave `keys`."""
+    if _below_autograd is None:
+        return overload.redispatch(keys.remove(keys.highestPriorityTypeId()), *args)
+    with _below_autograd():
+        return overload(*args)
+
+
+def version(x: Any) -> int:
+    """A number that changes when `x` is written to. It is always 0 for an inference tensor.
+
+    Without version counters every answer differs, so that no cache trusts an earlier one.
+    """
+    if not _has_versions:
+        return next(_fresh_numbers)
+    return x._version if isinstance(x, Tensor) and not x.is_inference() else 0
+
+
+def is_watched(layer: Module) -> bool:
+    """Whether hooks may rely on the layer being called, and on its doing only its own work."""
+    return not _has_hooks or bool(
+        layer._forward_hooks
+        or layer._forward_pre_hooks
+        or layer._backward_hooks
+        or layer._backward_pre_hooks
+    )
+
+
+def register_container(
+    cls: type,
+    name: str,
+    flatten: Callable[[Any], tuple[dict[str, Any], Any]],
+    unflatten: Callable[[Iterable[Any], Any], Any],
+) -> None:
+    """Lets `cls` be an input or output of an exported program, which stores it under `name`.
+
+    `flatten` gives an object's parts, under the attributes that read them, and a context. PyTorch
+    has no public way to register these; without its pytree module, only that export is lost.
+    """
+    try:
+        pytree = importlib.import_module("torch.utils._pytree")
+    except ImportError:
+        return
+
+    def parts(value: Any) -> tuple[list[Any], Any]:
+        named, context = flatten(value)
+        return list(named.values()), context
+
+    def keyed_parts(value: Any) -> tuple[list[tuple[Any, Any]], Any]:
+        named, context = flatten(value)
+        return [(pytree.GetAttrKey(key), part) for key, part in named.items()], context
+
+    pytree.register_pytree_node(
+        cls, parts, unflatten, serialized_type_name=name, flatten_with_keys_fn=keyed_parts
+    )

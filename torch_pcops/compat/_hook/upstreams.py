@@ -1,0 +1,73 @@
+"""One record for each library that the import hook stands in for. Only the standard library may be
+imported here: see finder.py.
+"""
+
+import collections.abc
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+
+class Upstream(NamedTuple):
+    """The names that an upstream's users import. Ours are relative to `torch_pcops.compat`."""
+
+    # Top-level modules and packages, which we have under the same names.
+    packages: tuple[str, ...] = ()
+    # Compiled modules, which a repository may also expect inside a package of its own.
+    extensions: tuple[str, ...] = ()
+    # Those of them whose names are so ordinary that such a package must be seen to import them.
+    common_words: tuple[str, ...] = ()
+    # Compiled modules that only their package's name identifies, and our module for each.
+    members: Mapping[str, str] = {}
+    # Packages that hold nothing but such a member, and so are made up if they are missing.
+    namespaces: tuple[str, ...] = ()
+    # Our packages, and the original's files whose contents they hold, separated by spaces.
+    folded: Mapping[str, str] = {}
+    # What must happen before the original's own module of this name is imported.
+    repairs: Mapping[str, Callable[[], object]] = {}
+
+
+def _restore_sequence() -> None:
+    """Up to 1.2, torchsparse imports `collections.Sequence`, which Python 3.10 removed."""
+    vars(collections).setdefault("Sequence", collections.abc.Sequence)
+
+
+UPSTREAMS = {
+    "CityDreamer": Upstream(extensions=("extrude_tensor_ext",)),
+    "GRNet": Upstream(extensions=("chamfer",), common_words=("chamfer",)),
+    "KNN_CUDA": Upstream(packages=("knn_cuda",)),
+    "mmdetection3d": Upstream(
+        extensions=(
+            "ball_query_ext",
+            "furthest_point_sample_ext",
+            "gather_points_ext",
+            "group_points_ext",
+            "interpolate_ext",
+            "knn_ext",
+        )
+    ),
+    "OpenPCDet": Upstream(extensions=("pointnet2_batch_cuda", "pointnet2_cuda")),
+    "pointnet2_ops": Upstream(
+        packages=("pointnet2_ops",),
+        members={"pointnet2_ops._ext": "pointnet2_ops._ext"},
+        folded={"pointnet2_ops": "_version"},
+    ),
+    "torchext": Upstream(extensions=("ext_cpu", "ext_cuda"), common_words=("ext_cpu", "ext_cuda")),
+    "torchsparse": Upstream(
+        packages=("torchsparse",),
+        extensions=("torchsparse_backend", "torchsparse_cuda"),
+        members={"torchsparse.backend": "torchsparse.backend"},
+        folded={
+            "torchsparse": "version",
+            "torchsparse.nn.functional": (
+                "activation count crop devoxelize downsample hash pooling query voxelize"
+            ),
+            "torchsparse.nn.modules": "activation crop norm pooling",
+            "torchsparse.nn.utils": "apply kernel",
+            "torchsparse.utils": "utils",
+        },
+        repairs={"torchsparse.utils": _restore_sequence},
+    ),
+    "VoteNet": Upstream(
+        members={"pointnet2._ext": "pointnet2_ops._ext"}, namespaces=("pointnet2",)
+    ),
+}
