@@ -24,7 +24,7 @@ demo: build
 	$(BIN)/python -m torch_pcops demo
 
 test: build
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest -n auto --dist loadgroup $(ARGS)
 
 bench: build
 	$(BIN)/pip install --quiet scipy fpsample pykdtree

@@ -1,4 +1,7 @@
+"""The devices and sets of kernels that tests run on."""
+
 import contextlib
+import os
 
 import pytest
 import torch
@@ -8,7 +11,17 @@ from torch_pcops import _settings
 from torch_pcops._core import library
 
 
+def pytest_configure():
+    """Parallel workers divide the cores among them."""
+    if workers := int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 0)):
+        torch.set_num_threads(max(torch.get_num_threads() // workers, 1))
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("huge"):
+            item.add_marker(pytest.mark.xdist_group("huge"))  # one at a time
     if not torch.cuda.is_available():
         for item in items:
             if item.get_closest_marker("cuda"):

@@ -162,6 +162,7 @@ def test_sampling_by_matrix(backend, n, m):
     assert_equal(idx, expected)
 
 
+@pytest.mark.sanitizer
 def test_known_quirks(device):
     near_origin = line(device, 1, 0.01, 0.9, 0.6)
     assert pointnet2_utils.furthest_point_sample(near_origin, 2).tolist() == [[0, 3]]
@@ -200,6 +201,7 @@ def test_balls_past_two_to_the_31():
     assert_equal(last, references.balls(centres[:, -20:], xyz, 0, 1 / 16, 1024))
 
 
+@pytest.mark.sanitizer
 def test_knn_in_each_layout(device):
     xyz, centres = lattice(2, 150), lattice(2, 9)
     dist2, idx = references.nearest(centres, xyz, 120)
@@ -215,6 +217,7 @@ def test_knn_in_each_layout(device):
         knn_cuda.KNN(151, True)(xyz, centres)
 
 
+@pytest.mark.sanitizer
 def test_knn_buffers_mark_missing_neighbours(device):
     xyz = line(device, 3, 1)
     idx, dist2 = int_buffer(xyz, 1, 1, 3), xyz.new_zeros(1, 1, 3)
@@ -222,6 +225,7 @@ def test_knn_buffers_mark_missing_neighbours(device):
     assert (idx.tolist(), dist2.tolist()) == ([[[1, 0, 0]]], [[[1, 9, 1e10]]])
 
 
+@pytest.mark.sanitizer
 def test_chamfer(device):
     a, b = (torch.randn(2, n, 3, device=device, requires_grad=True) for n in (70, 33))
     squares = (a[:, :, None] - b[:, None]).double().square().sum(3)
@@ -237,6 +241,7 @@ def test_chamfer(device):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("m", [0, 4000])
+@pytest.mark.sanitizer
 def test_chamfer_is_both_native_searches(device, m, dtype):
     a, b = (torch.randn(2, n, 3, device=device, dtype=dtype) for n in (3001, m))
     a[1, 7, 0] = math.nan

@@ -33,6 +33,7 @@ def cloud(device, channels=3, stride=(1, 1, 1), low=-4, high=5):
 
 
 @recorded("raw_")
+@pytest.mark.sanitizer
 def test_recorded_pair_convolutions(device, case):
     g = golden("sparse", case, device)
     feats, weight = g["feats"].requires_grad_(), g["weight"].requires_grad_()
@@ -90,6 +91,7 @@ def assert_as_recorded(g, functions, *where):
         assert_rounded(torch.autograd.grad(out, feats, g["grad_out"])[0], g["grad_feats"], 64)
 
 
+@pytest.mark.sanitizer
 def test_recorded_voxelization(backend):
     g = golden("sparse", "voxelize", backend)
     idx = F.sphashquery(F.sphash(g["point_coords"]), F.sphash(g["voxel_coords"]))
@@ -192,6 +194,7 @@ def test_any_geometry_down_and_up(device, size, stride, spacing):
 @pytest.mark.parametrize("low", [-9, -8])
 @pytest.mark.parametrize("sizes", [(2, 2, 2), (3, 3, 2), (2, 4, 3)])
 @pytest.mark.parametrize("shift", [0, 1])
+@pytest.mark.sanitizer
 def test_strided_layers_in_a_row(device, low, sizes, shift):
     x = cloud(device, low=low, high=9)
     for size in sizes:

@@ -16,6 +16,7 @@ def test_recorded(backend, case):
 
 
 @pytest.mark.parametrize("dtype", [*FLOATS, *SIGNED, *UNSIGNED, torch.bool], ids=str)
+@pytest.mark.sanitizer
 def test_every_label_type_at_odd_depths(backend, dtype):
     for depth in (1, 3, 16, 37, 5000):
         labels = torch.randint(0, 100, (2, 1, 5, 7))

@@ -117,6 +117,7 @@ def test_indices_that_never_repeat(dtype, points, columns):
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.sanitizer
 def test_every_kernel_once(dtype):
     """For compute-sanitizer: small, and with none of PyTorch's kernels."""
     raw = torch.ops.torch_pcops_raw

@@ -218,6 +218,7 @@ def test_large_batches(dtype, b, n):
 
 
 @pytest.mark.cuda
+@pytest.mark.sanitizer
 def test_gpu_kernels_in_brief(deterministic):
     """Reaches every kernel with little work, for compute-sanitizer."""
     query, points = spoiled(steps(1, 60_000, 3)), spoiled(steps(1, 1100, 3))

@@ -7,7 +7,7 @@ import torch
 from tests.compat.references import tie_order
 from tests.support import REALS, assert_equal, golden, raises_fault
 from torch_pcops import FurthestPointSampleFunction, furthest_point_sample
-from torch_pcops._ops.sampling import _furthest_point_sample_with_dist
+from torch_pcops.compat._shared.pointnet2 import _furthest_point_sample_with_dist
 
 NAN, INF = float("nan"), float("inf")
 
@@ -188,6 +188,7 @@ def test_batches_that_share_the_gpu(dtype, copies, n, num_samples):
         (67, 4200, 3, 122),
     ],
 )
+@pytest.mark.sanitizer
 def test_each_kernel_agrees_with_the_cpu(dtype, batch, n, dims, num_samples):
     """Small enough for compute-sanitizer. Ties, starts and short clouds reach the rare steps."""
     points = torch.randn(batch, n, dims, dtype=dtype)
@@ -318,6 +319,7 @@ def test_bad_arguments(changes, error, match):
 
 @pytest.mark.parametrize("dtype", REALS)
 @pytest.mark.parametrize("n", [1, 37, 1100])
+@pytest.mark.sanitizer
 def test_sampling_by_a_matrix(backend, dtype, n):
     dist = torch.randint(-3, 400, (2, n, n)).to(dtype)
     dist[:, ::3, 1::4] = NAN

@@ -22,6 +22,7 @@ def away_from_the_kink(inputs):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("shape", [(9, 1), (700, 8), (1300, 96), (300, 264), (90, 67), (9001, 16)])
+@pytest.mark.sanitizer
 def test_shapes(backend, dtype, shape):
     for residual in ({}, {"residual": torch.randn(shape).to(backend, dtype)}):
         inputs = {

@@ -4,7 +4,7 @@ import torch
 from tests.cases.reduce_rows import gathered, pooled, scattered
 from tests.suite.table import evaluate, exact
 from tests.support import FLOATS, assert_equal, assert_rounded, raises_fault
-from torch_pcops._ops.rows.reduce import gather_rows, scatter_rows
+from torch_pcops._ops.rows.reduce import reduce_gathered, reduce_scattered
 
 each_reduction = pytest.mark.parametrize("reduce", ["sum", "mean", "max"])
 
@@ -17,6 +17,7 @@ def compare(function, reference, terms, **inputs):
 
 @each_reduction
 @pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.sanitizer
 def test_rows_with_very_many_terms_and_with_none(backend, reduce, dtype):
     sizes = torch.tensor([7, 1, 256, 255, 0, 1500, 512, 3])
     table = torch.arange(-1, 7).repeat_interleave(sizes)[torch.randperm(2534)].view(2, -1)
@@ -25,8 +26,8 @@ def test_rows_with_very_many_terms_and_with_none(backend, reduce, dtype):
             torch.randn(rows, channels).to(backend, dtype).requires_grad_() for rows in (1267, 8)
         )
         common = {"table": table.int().to(backend), "reduce": reduce}
-        compare(scatter_rows, scattered, 1500, feats=many, rows=8, **common)
-        compare(gather_rows, gathered, 1500, feats=few, **common)
+        compare(reduce_scattered, scattered, 1500, feats=many, rows=8, **common)
+        compare(reduce_gathered, gathered, 1500, feats=few, **common)
 
 
 @each_reduction
@@ -34,14 +35,14 @@ def test_rows_that_span_every_length_of_run(backend, reduce):
     table = torch.arange(3).repeat_interleave(torch.tensor([77, 2**15 + 1500, 2**14]))[None]
     feats = torch.randn(table.shape[1], 4, device=backend, requires_grad=True)
     inputs = {"feats": feats, "table": table.to(backend), "rows": 3, "reduce": reduce}
-    compare(scatter_rows, scattered, 1500, **inputs)
+    compare(reduce_scattered, scattered, 1500, **inputs)
 
 
 def test_a_table_deeper_than_a_run(backend):
     feats = torch.randn(50, 5, device=backend, requires_grad=True)
     table = torch.randint(-1, 50, (343, 9), device=backend)
     for reduce in ("sum", "mean", "max"):
-        compare(gather_rows, gathered, 343, feats=feats, table=table, reduce=reduce)
+        compare(reduce_gathered, gathered, 343, feats=feats, table=table, reduce=reduce)
 
 
 @pytest.mark.parametrize("reduce", ["mean", "max"])
@@ -57,7 +58,7 @@ def test_max_keeps_nan_and_negative_infinity(backend):
     nan, inf = float("nan"), float("inf")
     feats = torch.tensor([[1, -inf, nan], [nan, -inf, 2], [3, -inf, inf]], device=backend)
     table = torch.zeros(1, 3, dtype=torch.int32, device=backend)
-    largest = scatter_rows(feats, table, 2, reduce="max")
+    largest = reduce_scattered(feats, table, 2, reduce="max")
     assert_equal(largest, torch.tensor([[nan, -inf, nan], [0, 0, 0]]))
 
 
@@ -65,8 +66,8 @@ def test_a_missing_entry_hides_its_weight(backend):
     feats = torch.tensor([[2.0]], device=backend)
     weights = torch.tensor([[float("nan")], [3.0]], device=backend)
     table = torch.tensor([[-1], [0]], device=backend)
-    assert gather_rows(feats, table, weights).item() == 6
-    assert scatter_rows(feats, table, 1, weights).item() == 6
+    assert reduce_gathered(feats, table, weights).item() == 6
+    assert reduce_scattered(feats, table, 1, weights).item() == 6
 
 
 @each_reduction
@@ -75,8 +76,8 @@ def test_empty(device, reduce, shape):
     named, width, depth, channels = shape
     table = torch.full((depth, width), -1, device=device)
     feats = torch.ones(named, channels, device=device, requires_grad=True)
-    out = gather_rows(feats, table, reduce=reduce)
-    back = scatter_rows(out, table, named, reduce=reduce)
+    out = reduce_gathered(feats, table, reduce=reduce)
+    back = reduce_scattered(out, table, named, reduce=reduce)
     assert_equal(out, torch.zeros(width, channels))
     assert_equal(back, torch.zeros(named, channels))
     assert_equal(torch.autograd.grad(back.sum(), feats)[0], torch.zeros(named, channels))
@@ -86,19 +87,19 @@ def test_empty(device, reduce, shape):
 def test_index_out_of_range(device, index):
     feats, table = torch.ones(3, 2, device=device), torch.tensor([[0, index, 1]], device=device)
     with raises_fault(IndexError, "out of range"):
-        gather_rows(feats, table)
+        reduce_gathered(feats, table)
     with raises_fault(IndexError, "out of range"):
-        scatter_rows(feats, table, 3)
+        reduce_scattered(feats, table, 3)
 
 
 def test_bad_arguments():
     feats, table = torch.ones(3, 2), torch.zeros(1, 3, dtype=torch.int32)
     with pytest.raises(ValueError, match="reduce must be"):
-        gather_rows(feats, table, reduce="min")
+        reduce_gathered(feats, table, reduce="min")
     with pytest.raises(ValueError, match="weights need"):
-        gather_rows(feats, table, torch.ones(1, 3), "max")
+        reduce_gathered(feats, table, torch.ones(1, 3), "max")
     with pytest.raises(ValueError, match="table must have shape"):
-        scatter_rows(feats[:2], table, 1)
+        reduce_scattered(feats[:2], table, 1)
 
 
 @pytest.mark.cuda
@@ -108,7 +109,7 @@ def test_past_2_to_the_31_elements():
     feats = torch.zeros(rows, 192, dtype=torch.float16, device="cuda")
     feats[-1] = 3
     table = torch.arange(rows, device="cuda").flip(0)[None]
-    flipped = gather_rows(feats, table)
+    flipped = reduce_gathered(feats, table)
     assert flipped[0].eq(3).all() and flipped[-1].eq(0).all()
-    assert scatter_rows(flipped, table, rows)[-1].eq(3).all()
-    assert scatter_rows(feats, torch.zeros_like(table), 1, reduce="max").eq(3).all()
+    assert reduce_scattered(flipped, table, rows)[-1].eq(3).all()
+    assert reduce_scattered(feats, torch.zeros_like(table), 1, reduce="max").eq(3).all()

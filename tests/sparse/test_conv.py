@@ -110,6 +110,7 @@ def test_maps_that_fill_the_gpu_are_exact(backend, mode):
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("backend", ["cuda", "cuda-baseline"], indirect=True)
+@pytest.mark.sanitizer
 def test_each_kernel_once(backend):
     """Few launches and no cuBLAS, for the sanitizers. Wide tiles need rows that fill the GPU."""
     many, few, own = random_map(2, 300, 21_500), random_map(33, 150, 200), symmetric_map(3, 200)
@@ -305,6 +306,7 @@ def test_a_pair_out_of_range_is_an_error(device, pair):
 
 
 @pytest.mark.parametrize("pairs", [[(0, 1), (2, 1)], [(1, 0), (1, 2)]], ids=["output", "input"])
+@pytest.mark.sanitizer
 def test_a_row_twice_in_one_offset_is_an_error(device, pairs):
     pair_call(device, pairs, [1, 1]).sum().backward()
     with raises_fault(ValueError, "twice within one kernel offset"):
@@ -323,6 +325,7 @@ def test_counts_must_hold_values(device):
         sparse_conv(feats, feats[None], pairs, torch.ones(1, device="meta").long(), (1, 1))
 
 
+@pytest.mark.sanitizer
 def test_pairs_of_many_offsets(device):
     table = random_map(343, 30, 20, device).table
     offset, output = (table >= 0).nonzero().unbind(1)

@@ -193,7 +193,7 @@ def test_a_map_may_be_passed_in(device):
     fresh, weight = SparseTensor(x.feats, coords).to(device), torch.randn(27, 2, 2, device=device)
     options = {"stride": 2, "kernel_map": down.to(device)}
     y = conv3d(fresh, weight, **options, out_coords=coarse.to(device))
-    assert not fresh._routes
+    assert not fresh._maps
     assert_equal(y.feats, conv3d(fresh, weight, stride=2).feats)
     assert conv3d(y, weight, stride=2, transposed=True).coords is fresh.coords
     with pytest.raises(ValueError, match="out_coords must come with"):

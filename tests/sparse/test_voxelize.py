@@ -68,6 +68,7 @@ def test_float64_features_are_blended_in_float64(backend):
     assert_rounded(points.grad[0, 0], torch.tensor(3.0))
 
 
+@pytest.mark.sanitizer
 def test_points_that_are_not_finite_are_left_out(backend):
     points = torch.tensor([[math.nan, 0, 0], [0.5, 0.5, 0.5], [0, -math.inf, 0]], device=backend)
     x, inverse = voxelize(points, torch.tensor([[1.0], [2.0], [3.0]], device=backend), 1)

@@ -52,6 +52,7 @@ def test_recorded(backend, case):
         ((1, 3, 4, 5), 1),
     ],
 )
+@pytest.mark.sanitizer
 def test_shapes(backend, kind, shape, block_size):
     images = torch.randint(0, 256, (2, *shape)) / 256  # which makes ties, and exact differences
     for ours, wanted in both_ways(*images, block_size, kind, backend):

@@ -26,6 +26,7 @@ def test_recorded_where_the_pixel_is_in_front_and_not_negative(backend, case):
 @pytest.mark.parametrize("dtype", REALS, ids=str)
 @pytest.mark.parametrize("patch_size", [1, 2, 3, 4, 5, 7, 19])
 @pytest.mark.parametrize("spread", [0, 2, 60])
+@pytest.mark.sanitizer
 def test_smooth_and_scattered_projections(backend, dtype, patch_size, spread):
     inputs = *stereo.depth_maps(2, 37 if patch_size > 7 else 70, 41, spread), torch.eye(3).double()
     idx = proj_nn(*on(backend, *inputs, dtype=dtype), patch_size)

@@ -46,6 +46,7 @@ def test_recorded(backend, case):
         ((3, 4, 5), 2, 1),
     ],
 )
+@pytest.mark.sanitizer
 def test_shapes(backend, shape, n_disps, block_size):
     left, right = torch.randint(0, 256, (2, *shape)).double() / 255
     for ours, wanted in both_ways(left, right, n_disps, block_size, backend):
@@ -88,6 +89,7 @@ def test_saturated_and_dark_regions(backend, scale):
 
 
 @pytest.mark.parametrize("dtype", FLOATS[:2], ids=str)
+@pytest.mark.sanitizer
 def test_windows_that_vary_by_one_rounding(backend, dtype):
     """As a saturated region does once it has been resampled."""
     left, right = 255 + torch.randint(-1, 2, (2, 1, 20, 40)).to(dtype) * 2.0**-16

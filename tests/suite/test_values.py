@@ -14,8 +14,14 @@ from tests.suite.table import (
     map_tensors,
 )
 from tests.support import assert_equal, assert_rounded
+from torch_pcops._core import kernels
 
-TYPED = [pytest.param(c, dtype, id=f"{c.name}-{dtype}") for c in CASES for dtype in c.dtypes]
+SANITIZED = {torch.float32: pytest.mark.sanitizer, torch.float16: pytest.mark.sanitizer}
+TYPED = [
+    pytest.param(case, dtype, id=f"{case.name}-{dtype}", marks=SANITIZED.get(dtype, ()))
+    for case in CASES
+    for dtype in case.dtypes
+]
 
 
 @pytest.mark.parametrize(("case", "dtype"), TYPED)
@@ -88,9 +94,23 @@ def test_any_layout_gives_the_same_and_is_left_intact(device, deterministic, cas
 
 
 @each_case()
-def test_deterministic_mode_repeats_bit_for_bit(device, deterministic, set_threads, case):
+def test_deterministic_mode_repeats_bit_for_bit(device, deterministic, case):
     inputs = make_inputs(case, 40, device, grad=True)
     first = evaluate(case.function, inputs)
-    for threads in (1, 2, 5):
-        set_threads(threads)
+    for _ in range(3):
         assert_equal(evaluate(case.function, inputs), first)
+
+
+@each_case()
+def test_any_thread_count_gives_the_same_bits(set_threads, case):
+    """Chunks are forced to their smallest, since these inputs would fit in one."""
+    inputs = make_inputs(case, 40, "cpu", grad=True)
+    with kernels.forced("cpu.loop.threads"):
+        set_threads(1)
+        alone = evaluate(case.function, inputs)
+        assert_same(case, alone, evaluate(case.reference, exact(inputs)))
+        for threads in (2, 5):
+            set_threads(threads)
+            with kernels.recorded() as ran:
+                assert_equal(evaluate(case.function, inputs), alone)
+            assert "cpu.loop.threads" in ran
