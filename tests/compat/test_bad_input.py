@@ -419,7 +419,9 @@ def test_helper_operators(device, data):
     case = CASES[data.draw(st.sampled_from(names.split()))]
     with RawCalls() as recorder:
         before = evaluate(case, make_arguments(case, device))
-    op, args = data.draw(st.sampled_from([c for c in recorder.calls if "legacy" in str(c[0])]))
+    upstreams = "pointnet2_", "chamfer_ext_", "torchsparse_"
+    helpers = [call for call in recorder.calls if any(name in str(call[0]) for name in upstreams)]
+    op, args = data.draw(st.sampled_from(helpers))
     args = [x.clone() if torch.is_tensor(x) else x for x in args]
     at = data.draw(st.integers(0, len(args) - 1))
     if torch.is_tensor(args[at]):
