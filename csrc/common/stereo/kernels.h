@@ -1,0 +1,11 @@
+// The kernels among which this family chooses: see common/kernels.h.
+#ifndef PCOPS_COMMON_STEREO_KERNELS_H
+#define PCOPS_COMMON_STEREO_KERNELS_H
+
+#define PCOPS_STEREO_KERNELS(X)                       \
+  X(CPU_PHOTOMETRIC_BANDS, "cpu.photometric.bands")   \
+  X(CPU_PHOTOMETRIC_PIXELS, "cpu.photometric.pixels") \
+  X(CUDA_PHOTOMETRIC_TILES, "cuda.photometric.tiles") \
+  X(CUDA_PHOTOMETRIC_PIXELS, "cuda.photometric.pixels")
+
+#endif
