@@ -72,9 +72,10 @@ def raises_fault(error, match):
     with pytest.raises(error, match=match):
         yield
         torch_pcops.check_errors()
-    # Kernels that were still running when the first report was raised may have made another.
-    with contextlib.suppress(error):
-        torch_pcops.check_errors()
+    # The body may have made further bad calls before the first was noticed.
+    while True:
+        with contextlib.suppress(error):
+            return torch_pcops.check_errors()
 
 
 def all_modules():

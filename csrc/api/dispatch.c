@@ -53,3 +53,8 @@ CPU_ONLY pcops_status pcops_cuda_set_device(pcops_context* ctx, int device, int*
 }
 
 CPU_ONLY pcops_status pcops_cuda_open(pcops_context* ctx) { return pcops_no_kernel(ctx); }
+
+CPU_ONLY pcops_status pcops_cuda_wait(pcops_context* ctx, bool* waited) {
+  *waited = false;
+  return pcops_no_kernel(ctx);
+}

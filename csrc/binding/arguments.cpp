@@ -63,8 +63,8 @@ pcops_dtype checked_dtype(const char* op, const char* name, AtenTensorHandle ten
 // An exception's type does not survive the stable ABI, so it travels in the text, and
 // torch_pcops/_operator.py restores it.
 void raise(Error error, const char* op, const std::string& why) {
-  static constexpr std::array kNames = {"ValueError", "TypeError", "IndexError", "OutOfMemoryError",
-                                        "RuntimeError"};
+  static constexpr std::array kNames = {"ValueError",       "TypeError",    "IndexError",
+                                        "OutOfMemoryError", "RuntimeError", "KeyboardInterrupt"};
   throw std::runtime_error(std::string("[") + kNames[static_cast<size_t>(error)] + "] " + op +
                            ": " + why);
 }

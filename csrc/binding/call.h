@@ -8,9 +8,11 @@
 #include <torch/csrc/stable/tensor.h>
 
 #include <array>
+#include <atomic>
 #include <initializer_list>
 #include <optional>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "pcops/core.h"
@@ -70,7 +72,7 @@ struct Array {
 };
 
 // The Python exception that an error becomes.
-enum class Error : uint8_t { kValue, kType, kIndex, kOutOfMemory, kRuntime };
+enum class Error : uint8_t { kValue, kType, kIndex, kOutOfMemory, kRuntime, kInterrupt };
 
 [[noreturn]] void raise(Error error, const char* op, const std::string& why);
 
@@ -106,6 +108,9 @@ class Call {
             &untyped);
   }
 
+  // Raises the oldest fault that a GPU has met for this thread, if there is one.
+  void raise_faults(int device, bool of_any_thread) const;
+
  private:
   struct Span {
     const char* name;
@@ -119,6 +124,8 @@ class Call {
   void check_overlap(const Span& span);
   void execute(pcops_status (*entry)(pcops_context*, const void*), const void* bound);
   void check(pcops_status status, const pcops_context& ctx) const;
+  void open_device(pcops_context& ctx, int* previous, bool of_any_thread) const;
+  static bool is_stopped(void* owner);
   static void* allocate(void* owner, size_t bytes);
 
   const char* op_;
@@ -127,6 +134,9 @@ class Call {
   size_t span_count_ = 0;
   std::vector<Tensor> scratch_;
   size_t refused_bytes_ = 0;
+  std::thread::id thread_ = std::this_thread::get_id();
+  std::atomic<bool> stopped_ = false;
+  int64_t asked_at_ = 0;
 };
 
 }  // namespace pcops

@@ -1,61 +1,15 @@
-// Lends a Call PyTorch's threads, memory and stream, and raises the faults that kernels report.
+// Lends a Call PyTorch's threads, memory and stream.
 #include <dlfcn.h>
 
-#include <algorithm>
-#include <atomic>
-#include <mutex>
+#include <ctime>
+#include <thread>
 
 #include "binding/call.h"
+#include "binding/faults.h"
+#include "pcops/interrupts.h"
 
 namespace pcops {
 namespace {
-
-constexpr int kMaxDevices = 64;
-
-// The fault word of each device that has run an operator.
-std::array<std::atomic<uint32_t*>, kMaxDevices> fault_words;
-
-// A fault's tag is its operator's place in this list.
-std::vector<const char*> tagged_ops;
-std::mutex tag_mutex;
-
-uint32_t tag_of(const char* op) {
-  const std::scoped_lock lock(tag_mutex);
-  const auto tag = std::ranges::find(tagged_ops, op) - tagged_ops.begin();
-  if (tag == std::ssize(tagged_ops)) tagged_ops.push_back(op);
-  return static_cast<uint32_t>(tag);
-}
-
-const char* op_of(uint32_t tag) {
-  const std::scoped_lock lock(tag_mutex);
-  return tagged_ops.at(tag);
-}
-
-[[noreturn]] void raise_fault(const char* op, uint32_t word, const std::string& note) {
-  switch (static_cast<pcops_fault>(word & 0xffU)) {
-    case PCOPS_FAULT_LENGTH:
-      raise(Error::kIndex, op, "lengths must be from 0 to the padded number of points" + note);
-    case PCOPS_FAULT_START:
-      raise(Error::kIndex, op, "start holds an index outside its cloud, or one twice" + note);
-    case PCOPS_FAULT_PAIR:
-      raise(Error::kIndex, op, "the map holds a pair with a row out of range" + note);
-    case PCOPS_FAULT_REPEATED_PAIR:
-      raise(Error::kValue, op, "the map holds a row twice within one kernel offset" + note);
-    case PCOPS_FAULT_DUPLICATE_VOXEL:
-      raise(Error::kValue, op, "coords holds duplicate voxels" + note);
-    case PCOPS_FAULT_COORDINATE:
-      raise(Error::kValue, op, "a coordinate or batch index is outside the supported range" + note);
-    default:
-      raise(Error::kIndex, op, "an index is out of range: each must be -1 or a position" + note);
-  }
-}
-
-void raise_deferred_fault(uint32_t* word) {
-  if (word == nullptr || __atomic_load_n(word, __ATOMIC_RELAXED) == 0) return;
-  if (const uint32_t fault = __atomic_exchange_n(word, 0, __ATOMIC_RELAXED)) {
-    raise_fault(op_of(fault >> 8), fault, " (found on the GPU, and reported after that call)");
-  }
-}
 
 void parallel_for(int64_t count, pcops_task task, void* state) {
   torch_parallel_for(0, count, 1, task, state);
@@ -80,9 +34,16 @@ struct DeviceRestorer {
   }
 };
 
-void raise_faults(int64_t device) { raise_deferred_fault(fault_words.at(device)); }
+int64_t milliseconds() {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return now.tv_sec * 1000 + now.tv_nsec / 1'000'000;
+}
 
-bool device_used(int64_t device) { return fault_words.at(device) != nullptr; }
+// With `of_any_thread`, for the end of the program.
+void raise_faults(int64_t device, bool of_any_thread) {
+  Call("check_errors").raise_faults(static_cast<int>(device), of_any_thread);
+}
 
 }  // namespace
 
@@ -127,25 +88,66 @@ void Call::execute(pcops_status (*entry)(pcops_context*, const void*), const voi
   if (device_ == PCOPS_CPU) {
     uint32_t threads = 1;
     TORCH_ERROR_CODE_CHECK(torch_get_num_threads(&threads));
-    uint32_t fault = 0;
+    std::array<uint32_t, 3> words{};
     ctx.threads = static_cast<int>(threads);
     ctx.parallel_for = parallel_for;
-    ctx.fault.word = &fault;
+    ctx.fault = {.word = words.data(), .tag = 0, .slot = 1};
+    ctx.stopped = is_stopped;
+    ctx.leave = [](void* call) {
+      raise(Error::kInterrupt, static_cast<Call*>(call)->op_, "stopped");
+    };
     check(entry(&ctx, bound), ctx);
-    if (fault != 0) raise_fault(op_, fault, "");
+    if (words[1] != 0) raise_fault(op_, words[1], words[2], "");
     return;
   }
   DeviceRestorer restorer{device_, device_};
-  check(pcops_cuda_set_device(&ctx, device_, &restorer.previous), ctx);
-  check(pcops_cuda_open(&ctx), ctx);
-  fault_words[device_].store(ctx.fault.word, std::memory_order_release);
-  raise_deferred_fault(ctx.fault.word);
-  ctx.fault.tag = tag_of(op_);
-  ctx.stream = current_stream(device_);
+  open_device(ctx, &restorer.previous, false);
+  DeferredFaults::of(device_).enter(op_, &ctx.fault);
   check(entry(&ctx, bound), ctx);
 }
 
-PCOPS_BIND(raise_faults, "int device")
+// Asking the interpreter takes its lock, so only the calling thread does, ten times a second.
+bool Call::is_stopped(void* owner) {
+  constexpr int64_t kPeriod = 100;
+  auto* call = static_cast<Call*>(owner);
+  if (call->stopped_ || std::this_thread::get_id() != call->thread_) return call->stopped_;
+  const int64_t now = milliseconds();
+  if (call->asked_at_ == 0) call->asked_at_ = now;
+  if (now - call->asked_at_ >= kPeriod) {
+    call->stopped_ = pcops_interrupted();
+    call->asked_at_ = milliseconds();
+  }
+  return call->stopped_;
+}
+
+void Call::open_device(pcops_context& ctx, int* previous, bool of_any_thread) const {
+  check(pcops_cuda_set_device(&ctx, ctx.device, previous), ctx);
+  check(pcops_cuda_open(&ctx), ctx);
+  ctx.stream = current_stream(ctx.device);
+  DeferredFaults& faults = DeferredFaults::of(ctx.device);
+  if (__atomic_load_n(ctx.fault.word, __ATOMIC_RELAXED) != 0) {
+    // The kernel that met the fault may still be running, and would report it again.
+    bool waited = false;
+    faults.collect(ctx.fault.word, [&] {
+      check(pcops_cuda_wait(&ctx, &waited), ctx);
+      return waited;
+    });
+  }
+  faults.raise_oldest(of_any_thread);
+}
+
+void Call::raise_faults(int device, bool of_any_thread) const {
+  pcops_context ctx{};
+  ctx.device = device;
+  DeviceRestorer restorer{device, device};
+  open_device(ctx, &restorer.previous, of_any_thread);
+}
+
+static bool device_used(int64_t device) {
+  return DeferredFaults::of(static_cast<int>(device)).used();
+}
+
+PCOPS_BIND(raise_faults, "int device, bool of_any_thread")
 
 STABLE_TORCH_LIBRARY_FRAGMENT(torch_pcops_raw, m) { m.def("device_used(int device) -> bool"); }
 STABLE_TORCH_LIBRARY_IMPL(torch_pcops_raw, CompositeExplicitAutograd, m) {

@@ -63,14 +63,25 @@ PCOPS_INLINE int pcops_dtype_size(pcops_dtype dtype) {
   }
 }
 
-// Safe from any thread of either device.
-PCOPS_INLINE void pcops_report(pcops_fault_flag flag, pcops_fault fault) {
+PCOPS_INLINE void pcops_store_fault_word(uint32_t* word, uint32_t value) {
 #ifdef __CUDA_ARCH__
   // The word is host memory: reading first would cost more than the rare repeated store.
-  *(volatile uint32_t*)flag.word = flag.tag << 8 | (uint32_t)fault;
+  *(volatile uint32_t*)word = value;
 #else
-  __atomic_store_n(flag.word, flag.tag << 8 | (uint32_t)fault, __ATOMIC_RELAXED);
+  __atomic_store_n(word, value, __ATOMIC_RELAXED);
 #endif
+}
+
+// Safe from any thread of either device.
+PCOPS_INLINE void pcops_report(pcops_fault_flag flag, pcops_fault fault) {
+  pcops_store_fault_word(flag.word + flag.slot, flag.tag << 8 | (uint32_t)fault);
+  pcops_store_fault_word(flag.word, flag.tag << 8 | (uint32_t)fault);
+}
+
+// The same, with a row for the message to name.
+PCOPS_INLINE void pcops_report_row(pcops_fault_flag flag, pcops_fault fault, int64_t row) {
+  if (flag.slot) pcops_store_fault_word(flag.word + flag.slot + 1, (uint32_t)row + 1);
+  pcops_report(flag, fault);
 }
 
 PCOPS_INLINE int64_t pcops_index_at(pcops_indices indices, int64_t i) {

@@ -3,7 +3,7 @@
 // An operator is `pcops_status pcops_NAME(pcops_context*, const pcops_NAME_args*)`, for both
 // devices. Arrays are dense, row-major, aligned to their element and on the context's device;
 // outputs overlap nothing. The core never allocates, prints, exits, starts a thread or waits for
-// the GPU: memory, threads and the stream come from the context.
+// the GPU unasked: memory, threads and the stream come from the context.
 #ifndef PCOPS_CORE_H
 #define PCOPS_CORE_H
 
@@ -57,12 +57,20 @@ typedef enum {
   PCOPS_FAULT_REPEATED_PAIR,
   PCOPS_FAULT_DUPLICATE_VOXEL,
   PCOPS_FAULT_COORDINATE,
+  PCOPS_FAULT_PTR,
+  PCOPS_FAULT_MAX_POINTS,
 } pcops_fault;
+
+// How many words pcops_cuda_open provides.
+enum { PCOPS_FAULT_WORDS = 1 << 15 };
 
 // A kernel that meets a fault stores `tag << 8 | fault` in `*word`. Nothing in the core clears it.
 typedef struct {
   uint32_t* word;  // the caller's on the CPU; on CUDA, set by pcops_cuda_open
   uint32_t tag;    // the caller's name for this call, below 2^24
+  // Unless this is 0, the same goes to word[slot] too, and word[slot + 1] may get 1 + a row at
+  // fault. With a slot for each call in flight, no fault hides another.
+  uint32_t slot;
 } pcops_fault_flag;
 
 typedef void (*pcops_task)(int64_t begin, int64_t end, void* state);
@@ -84,6 +92,12 @@ typedef struct {
 
   pcops_fault_flag fault;
   const char* error;  // static text, set along with any status but PCOPS_OK
+
+  // Both or neither, to cut long CPU calls short. Any thread polls `stopped`, which must stay true
+  // once it has been. The calling thread then calls `leave`, when no other is working any more.
+  // That must not return: it may throw or longjmp, as the core holds nothing that needs releasing.
+  bool (*stopped)(void* owner);
+  void (*leave)(void* owner);
 } pcops_context;
 
 typedef enum { PCOPS_ISA_PORTABLE, PCOPS_ISA_AVX2, PCOPS_ISA_AVX512 } pcops_isa;
@@ -109,8 +123,12 @@ PCOPS_API int pcops_cuda_version(void);
 PCOPS_API pcops_status pcops_cuda_set_device(pcops_context* ctx, int device, int* previous);
 
 // Readies a context for `ctx->device`, which must be current; required before an operator. Points
-// `ctx->fault.word` at the device's one fault word, which the host reads without synchronising.
+// `ctx->fault.word` at the device's fault words, which the host reads without synchronising.
 // Fails, saying what to do, if this build cannot run on the device.
 PCOPS_API pcops_status pcops_cuda_open(pcops_context* ctx);
+
+// Waits for all work on the current device, so that every fault has been stored. `*waited` is
+// false, and nothing happens, while `ctx->stream` is being captured into a graph.
+PCOPS_API pcops_status pcops_cuda_wait(pcops_context* ctx, bool* waited);
 
 #endif

@@ -1,11 +1,16 @@
-// The tensor-free part of the binding: what was built, and which kernels run.
+// The tensor-free part of the binding: what was built, which kernels run, and Ctrl-C.
 #include <pybind11/pybind11.h>
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <cstdio>
+#include <exception>
 #include <mutex>
 #include <string>
 #include <utility>
 
+#include "pcops/interrupts.h"
 #include "pcops/kernels.h"
 
 namespace {
@@ -25,9 +30,25 @@ std::string take_record() {
   return std::exchange(record, {});
 }
 
+// What a signal's handler raised during an operator, until the operator has been left.
+std::exception_ptr interrupt;
+
+// Python runs signal handlers on its main thread only.
+bool run_signal_handlers() {
+  if (syscall(SYS_gettid) != getpid()) return false;
+  const pybind11::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() == 0) return false;
+  interrupt = std::make_exception_ptr(pybind11::error_already_set());
+  return true;
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_settings, module) {
+  pcops_set_interrupt_check(run_signal_handlers);
+  module.def("raise_interrupt", [] {
+    if (interrupt) std::rethrow_exception(std::exchange(interrupt, nullptr));
+  });
   module.def("best_isa", [] { return static_cast<int>(pcops_best_isa()); });
   module.def("current_isa", [] { return static_cast<int>(pcops_current_isa()); });
   module.def("set_isa", [](int isa) { return pcops_set_isa(static_cast<pcops_isa>(isa)); });

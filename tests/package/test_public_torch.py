@@ -17,7 +17,7 @@ def test_the_switch_takes_the_public_routes():
         from torch_pcops._core import torch_internals as internals
         x = torch.ones(1)
         assert internals.is_deterministic is torch.are_deterministic_algorithms_enabled
-        assert internals.version(x) != internals.version(x)
+        assert internals.version(x) == internals.version(x * 1) != internals.version(x + 1)
         assert internals.is_watched(torch.nn.ReLU())
     """
     finished = run_python("-c", code, PCOPS_PUBLIC_TORCH="1")
@@ -42,7 +42,7 @@ def test_values_modes_tracing_and_stored_files_on_the_public_routes(device):
     files = ["suite/test_values", "suite/test_modes", "suite/test_tracing", "package/test_stored"]
     chosen = (
         "(gather_points or knn or conv3d or batch_norm or stored) and not "
-        "(avx or baseline or float16 or float64 or layout or compile or keeps_its_maps or nothing)"
+        "(avx or baseline or float16 or float64 or layout or compile or nothing)"
     )
     arguments = ["-q", "-x", "-k", chosen, "-m", "cuda" if device.type == "cuda" else "not cuda"]
     paths = [TESTS / f"{file}.py" for file in files]

@@ -24,6 +24,7 @@ from torch import Tensor, is_grad_enabled
 from torch.autograd import Function
 from torch.compiler import is_compiling
 
+from torch_pcops import _settings
 from torch_pcops._core import library  # noqa: F401  (loads the raw operators)
 from torch_pcops._core.torch_internals import (
     any_requires_grad,
@@ -46,6 +47,16 @@ _ERRORS = {
 _FunctionType = TypeVar("_FunctionType", bound=type[Function])
 
 
+_deferred_faults = 0
+
+
+def fault_count() -> int:
+    """How many faults GPUs have raised after their calls. A result that was cached before the
+    latest may be the faulty one.
+    """
+    return _deferred_faults
+
+
 def _fill_nothing(*args: Any) -> None:
     devices = {str(arg.device) for arg in args if isinstance(arg, Tensor)}
     if len(devices) > 1:
@@ -62,7 +73,10 @@ def raw(name: str) -> Callable[..., None]:
         try:
             op(*args)
         except RuntimeError as error:
+            global _deferred_faults
+            _settings.raise_interrupt()
             if tagged := _TAGGED.match(str(error)):
+                _deferred_faults += "found on the GPU" in tagged[2]
                 raise _ERRORS[tagged[1]](tagged[2]) from None
             raise
 

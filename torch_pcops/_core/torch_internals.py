@@ -6,7 +6,6 @@ route gives the same results. ``PCOPS_PUBLIC_TORCH=1`` takes all those routes, t
 
 import functools
 import importlib
-import itertools
 import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -46,7 +45,6 @@ _sees_transforms = _transforms_active and _find(forward_ad, "_current_level") is
 _below_autograd = _find(torch, "_C._AutoDispatchBelowAutograd")
 _has_versions = _find(Tensor, "_version") is not None
 _has_hooks = all(_find(Module(), name) is not None for name in _HOOKS)
-_fresh_numbers = itertools.count(1)
 
 
 def has_tangent(args: Sequence[Any]) -> bool:
@@ -84,10 +82,10 @@ def call_below_autograd(overload: Any, keys: Any, args: Sequence[Any]) -> Any:
 def version(x: Any) -> int:
     """A number that changes when `x` is written to. It is always 0 for an inference tensor.
 
-    Without version counters every answer differs, so that no cache trusts an earlier one.
+    Without version counters it is a hash of the values, which synchronises.
     """
     if not _has_versions:
-        return next(_fresh_numbers)
+        return hash(x.numpy(force=True).tobytes()) if type(x) is Tensor and not x.is_meta else 0
     return x._version if isinstance(x, Tensor) and not x.is_inference() else 0
 
 

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 typedef struct {
+  const pcops_context* ctx;
   pcops_body body;
   void* state;
   int64_t count, grain;
@@ -15,7 +16,7 @@ static void take_chunks(int64_t first_worker, int64_t end_worker, void* state) {
   loop* work = state;
   for (;;) {
     const int64_t begin = atomic_fetch_add_explicit(&work->next, work->grain, memory_order_relaxed);
-    if (begin >= work->count) return;
+    if (begin >= work->count || pcops_stopped(work->ctx)) return;
     work->body(work->state, begin, pcops_min(begin + work->grain, work->count), (int)first_worker);
   }
 }
@@ -27,7 +28,8 @@ int64_t pcops_chunk_size(int64_t grain) {
 
 void pcops_parallel(const pcops_context* ctx, int64_t count, int64_t grain, pcops_body body,
                     void* state) {
-  loop work = {.body = body, .state = state, .count = count, .grain = pcops_chunk_size(grain)};
+  loop work = {
+      .ctx = ctx, .body = body, .state = state, .count = count, .grain = pcops_chunk_size(grain)};
   const int64_t workers = pcops_min(ctx->threads, pcops_ceil_div(count, work.grain));
   if (workers > 1) {
     pcops_note_kernel(CPU_LOOP_THREADS);
@@ -35,4 +37,5 @@ void pcops_parallel(const pcops_context* ctx, int64_t count, int64_t grain, pcop
   } else {
     take_chunks(0, 1, &work);
   }
+  pcops_leave_if_stopped(ctx);
 }

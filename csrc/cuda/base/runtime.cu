@@ -36,10 +36,10 @@ std::mutex setup_mutex;
 cudaError_t allocate_fault_word(uint32_t** word) {
   cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
   cudaThreadExchangeStreamCaptureMode(&mode);
-  const cudaError_t error =
-      cudaHostAlloc(word, sizeof **word, cudaHostAllocMapped | cudaHostAllocPortable);
+  const cudaError_t error = cudaHostAlloc(word, PCOPS_FAULT_WORDS * sizeof **word,
+                                          cudaHostAllocMapped | cudaHostAllocPortable);
   cudaThreadExchangeStreamCaptureMode(&mode);
-  if (error == cudaSuccess) **word = 0;
+  if (error == cudaSuccess) std::fill_n(*word, PCOPS_FAULT_WORDS, 0);
   return error;
 }
 
@@ -145,4 +145,11 @@ pcops_status pcops_cuda_open(pcops_context* ctx) {
   PCOPS_TRY(pcops::prepare(ctx, ctx->device));
   ctx->fault.word = pcops::devices[ctx->device].fault_word;
   return PCOPS_OK;
+}
+
+pcops_status pcops_cuda_wait(pcops_context* ctx, bool* waited) {
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  PCOPS_TRY(pcops::check(ctx, cudaStreamIsCapturing(pcops::stream_of(ctx), &capture)));
+  *waited = capture == cudaStreamCaptureStatusNone;
+  return *waited ? pcops::check(ctx, cudaDeviceSynchronize()) : PCOPS_OK;
 }
