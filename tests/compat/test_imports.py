@@ -31,7 +31,7 @@ def load(tmp_path, monkeypatch):
     """Imports with the hook installed and nothing but `tmp_path` to compete, then undoes it."""
 
     def is_old(name):
-        return name.split(".")[0] in {"repo", "pointnet2", *finder.NAMES}
+        return name.split(".")[0] in {"repo", "pointnet2", "gridding", *finder.NAMES}
 
     def holds_original(folder):
         return any(next(Path(folder).glob(f"{name}*"), None) for name in finder.NAMES)
@@ -43,6 +43,8 @@ def load(tmp_path, monkeypatch):
     )
     monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
     monkeypatch.setattr(finder._FINDER, "override", set())
+    monkeypatch.setattr(finder._FINDER, "placeholders", set())
+    monkeypatch.setattr(finder._FINDER, "torchsparse", finder._DEFAULT)
     torch_pcops.compat.install()
     yield importlib.import_module
     for name in list(filter(is_old, sys.modules)):
@@ -56,7 +58,7 @@ def is_ours(module):
 @pytest.mark.parametrize(
     "name",
     [
-        *sorted(finder.NAMES - {"pointnet2._ext"}),
+        *sorted(finder.NAMES - {k for k, ours in finder._MEMBERS.items() if k != ours}),
         "pointnet2_ops.pointnet2_utils",
         "torchsparse.nn.functional.conv",
         "torchsparse.utils.collate",
@@ -76,9 +78,48 @@ def test_deep_paths_and_old_pickles(load):
     assert pickle.loads(b"ctorchsparse.nn.modules.norm\nBatchNorm\n.") is (
         load("torchsparse.nn").BatchNorm
     )
-    for name in ("torchsparse.backbones", "mmcv_ops", "json.ext_cpu", "json._ext"):
+    for name in ("torchsparse.nothing", "mmcv_ops", "json.ext_cpu", "json._ext"):
         with pytest.raises(ModuleNotFoundError):
             load(name)
+
+
+def test_the_default_torchsparse_says_once_which_it_is(load, caplog):
+    load("torchsparse.nn")
+    load("torchsparse.utils")
+    assert [record.message[:35] for record in caplog.records] == [
+        "torch_pcops serves torchsparse 1.4,"
+    ]
+    with pytest.raises(ValueError, match=r"1\.4 is imported already"):
+        torch_pcops.compat.install(torchsparse="2.1")
+    with pytest.raises(ValueError, match=r"torchsparse must be one of .*got 2\.1"):
+        torch_pcops.compat.install(torchsparse=2.1)
+
+
+def test_a_named_torchsparse_is_silent(load, caplog):
+    torch_pcops.compat.install(torchsparse="1.4")
+    torch_pcops.compat.install()
+    assert load("torchsparse").__version__ == "1.4.0" and not caplog.records
+
+
+@pytest.mark.parametrize(
+    "code", ["import torchsparse.point_tensor", "from torchsparse.utils import sparse_collate_fn"]
+)
+def test_a_name_of_an_older_torchsparse_gets_a_remedy(load, code):
+    with pytest.raises(ImportError, match=r"belongs to torchsparse 1\.2 and before: put"):
+        exec(code)
+
+
+def test_a_placeholder_imports_and_raises_when_called(load, write):
+    write("repo/__init__.py", "import gridding.inner\nfrom . import emd, cubic")
+    write("repo/cubic.py", "real = True")
+    torch_pcops.compat.install(placeholders=["gridding", "emd", "cubic"])
+    repo = load("repo")
+    assert repo.cubic.real is True
+    for module in (repo.gridding, repo.gridding.inner, repo.emd):
+        with pytest.raises(NotImplementedError, match=rf"{module.__name__}\.forward was called"):
+            module.forward(1)
+    with pytest.raises(ValueError, match="placeholders must be names"):
+        torch_pcops.compat.install(placeholders=["a b"])
 
 
 def test_installing_twice_adds_one_hook(load):

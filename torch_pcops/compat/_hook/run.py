@@ -5,6 +5,7 @@ The import hook travels in the environment, and so reaches every Python process 
 """
 
 import argparse
+import json
 import os
 import shutil
 import sys
@@ -12,13 +13,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from torch_pcops.compat._hook.finder import NAMES
+from torch_pcops.compat._hook.finder import NAMES, VERSIONS, install
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m torch_pcops run",
-        usage="%(prog)s [--override NAME] (SCRIPT | -m MODULE | COMMAND) [ARGS ...]",
+        usage="%(prog)s [OPTIONS] (SCRIPT | -m MODULE | COMMAND) [ARGS ...]",
         description="Runs a program that imports pointnet2_ops, torchsparse or their like.",
         allow_abbrev=False,
     )
@@ -29,6 +30,14 @@ def _parser() -> argparse.ArgumentParser:
         choices=sorted(NAMES),
         metavar="NAME",
         help="serve this module even though another of its name is installed; may be repeated",
+    )
+    parser.add_argument("--torchsparse", choices=list(VERSIONS), help="the version to serve")
+    parser.add_argument(
+        "--placeholder",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="let this missing module import, and raise when it is called; may be repeated",
     )
     parser.add_argument("-m", dest="module", action="store_true", help="run a module")
     parser.add_argument(
@@ -66,6 +75,17 @@ def main(argv: Sequence[str]) -> NoReturn:
 
     folders = [str(Path(__file__).with_name("site")), os.environ.get("PYTHONPATH")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
-    if options.override:
-        os.environ["PCOPS_COMPAT_OVERRIDE"] = " ".join(options.override)
+    choices = {
+        "override": options.override,
+        "torchsparse": options.torchsparse,
+        "placeholders": options.placeholder,
+    }
+    given = {name: value for name, value in choices.items() if value}
+    try:
+        install(**given)
+    except ValueError as error:
+        parser.error(str(error))
+    os.environ["PCOPS_COMPAT"] = json.dumps(
+        json.loads(os.environ.get("PCOPS_COMPAT", "{}")) | given
+    )
     os.execvp(command[0], command)

@@ -24,6 +24,10 @@ class Upstream(NamedTuple):
     folded: Mapping[str, str] = {}
     # What must happen before the original's own module of this name is imported.
     repairs: Mapping[str, Callable[[], object]] = {}
+    # Our package for each version that can be chosen for its one package, the default first.
+    versions: Mapping[str, str] = {}
+    # Names within that package that only older versions have, and what to do about them.
+    older: tuple[str, str] = ("", "")
 
 
 def _restore_sequence() -> None:
@@ -64,8 +68,25 @@ UPSTREAMS = {
             "torchsparse.nn.modules": "activation crop norm pooling",
             "torchsparse.nn.utils": "apply kernel",
             "torchsparse.utils": "utils",
+            "torchsparse.backbones": "blocks modules resnet unet",
+            "torchsparse2": "version",
+            "torchsparse2.backbones": "blocks modules resnet unet",
+            "torchsparse2.nn.functional": (
+                "activation count crop devoxelize hash pooling query voxelize"
+            ),
+            "torchsparse2.nn.modules": "activation bev crop norm pooling",
+            "torchsparse2.nn.utils": "apply kernel",
+            "torchsparse2.utils": "to_dense tune utils",
         },
         repairs={"torchsparse.utils": _restore_sequence},
+        versions={"1.4": "torchsparse", "2.1": "torchsparse2"},
+        older=(
+            "point_tensor sparse_tensor utils.helpers utils.kernel_region utils.sparse_quantize "
+            "utils.sparse_collate_fn utils.sparse_collate_tensors utils.KernelRegion "
+            "nn.functional.devox nn.functional.convert_neighbor_map",
+            "1.2 and before: put that version's Python package on the path, and its compiled "
+            "module is served",
+        ),
     ),
     "VoteNet": Upstream(
         members={"pointnet2._ext": "pointnet2_ops._ext"}, namespaces=("pointnet2",)

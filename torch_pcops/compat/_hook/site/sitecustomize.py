@@ -5,6 +5,7 @@ PyTorch is not imported here: a script may still want to set its environment var
 
 import importlib.machinery
 import importlib.util
+import json
 import os
 import sys
 from pathlib import Path
@@ -25,7 +26,7 @@ def _start() -> None:
     for file in ("upstreams", "finder"):
         name = f"torch_pcops.compat._hook.{file}"
         _execute(importlib.util.spec_from_file_location(name, here.with_name(f"{file}.py")))
-    sys.modules[name].install(override=os.environ.get("PCOPS_COMPAT_OVERRIDE", "").split())
+    sys.modules[name].install(**json.loads(os.environ.get("PCOPS_COMPAT", "{}")))
 
     # This file hides the environment's own sitecustomize, which must still run.
     _execute(importlib.machinery.PathFinder.find_spec("sitecustomize"))
