@@ -92,6 +92,9 @@ class _Alias:
 
     def exec_module(self, module: ModuleType) -> None:
         ours = sys.modules[module.__name__] = importlib.import_module(_HOME + self.target)
+        for leaf in _FOLDED.get(self.target, ()):
+            if leaf in vars(ours):  # importing it later would put a module in that name's place
+                sys.modules[f"{module.__name__}.{leaf}"] = ours
         if self.target.partition(".")[0] in VERSIONS.values():
             vars(ours).setdefault("__getattr__", functools.partial(_missing_attribute, self.target))
         if module.__name__ == "torchsparse" and isinstance(_FINDER.torchsparse, _Unnamed):

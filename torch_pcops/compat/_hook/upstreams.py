@@ -38,23 +38,60 @@ def _restore_sequence() -> None:
 UPSTREAMS = {
     "CityDreamer": Upstream(extensions=("extrude_tensor_ext",)),
     "GRNet": Upstream(extensions=("chamfer",), common_words=("chamfer",)),
+    "KITTI": Upstream(extensions=("rotate_iou",), common_words=("rotate_iou",)),
     "KNN_CUDA": Upstream(packages=("knn_cuda",)),
+    "mmcv": Upstream(members={"mmcv._ext": "mmcv_ext"}),
     "mmdetection3d": Upstream(
         extensions=(
+            "assign_score_withk_ext",
             "ball_query_ext",
             "furthest_point_sample_ext",
             "gather_points_ext",
             "group_points_ext",
             "interpolate_ext",
+            "iou3d_cuda",
             "knn_ext",
+            "roiaware_pool3d_ext",
+            "sparse_conv_ext",
+            "voxel_layer",
+        ),
+        common_words=("voxel_layer",),
+    ),
+    "OpenPCDet": Upstream(
+        extensions=(
+            "bev_pool_ext",
+            "ingroup_inds_cuda",
+            "iou3d_nms_cuda",
+            "pointnet2_batch_cuda",
+            "pointnet2_cuda",
+            "pointnet2_stack_cuda",
+            "roiaware_pool3d_cuda",
+            "roipoint_pool3d_cuda",
         )
     ),
-    "OpenPCDet": Upstream(extensions=("pointnet2_batch_cuda", "pointnet2_cuda")),
+    "pointgroup_ops": Upstream(packages=("pointgroup_ops",), extensions=("pointgroup_ops_cuda",)),
     "pointnet2_ops": Upstream(
         packages=("pointnet2_ops",),
         members={"pointnet2_ops._ext": "pointnet2_ops._ext"},
         folded={"pointnet2_ops": "_version"},
     ),
+    "pointops": Upstream(
+        packages=("pointops",),
+        extensions=("pointops_cuda", "pointops2_cuda"),
+        members={"pointops._C": "pointops._C"},
+        folded={
+            "pointops": "aggregation attention grouping interpolation query sampling subtraction utils"
+        },
+    ),
+    "simple-knn": Upstream(packages=("simple_knn",), members={"simple_knn._C": "simple_knn._C"}),
+    "spconv": Upstream(
+        packages=("spconv", "cumm"), folded={"spconv": "core", "spconv.pytorch": "identity"}
+    ),
+    "torch_cluster": Upstream(
+        packages=("torch_cluster",),
+        folded={"torch_cluster": "fps graclus grid knn nearest radius rw sampler"},
+    ),
+    "torch_scatter": Upstream(packages=("torch_scatter",)),
     "torchext": Upstream(extensions=("ext_cpu", "ext_cuda"), common_words=("ext_cpu", "ext_cuda")),
     "torchsparse": Upstream(
         packages=("torchsparse",),
@@ -76,7 +113,7 @@ UPSTREAMS = {
             ),
             "torchsparse2.nn.modules": "activation bev crop norm pooling",
             "torchsparse2.nn.utils": "apply kernel",
-            "torchsparse2.utils": "to_dense tune utils",
+            "torchsparse2.utils": "utils",
         },
         repairs={"torchsparse.utils": _restore_sequence},
         versions={"1.4": "torchsparse", "2.1": "torchsparse2"},
