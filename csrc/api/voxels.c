@@ -34,7 +34,18 @@ int64_t pcops_voxel_fanout(const pcops_window* window, bool transposed) {
   return fanout;
 }
 
+static pcops_status validate_shapes(pcops_context* ctx, const int32_t* shapes, int64_t count) {
+  for (int64_t i = 0; shapes && i < 3 * count; i++) {
+    PCOPS_REQUIRE(ctx, shapes[i] >= 0, "shape must not be negative");
+  }
+  return PCOPS_OK;
+}
+
 pcops_status pcops_voxel_table(pcops_context* ctx, const pcops_voxel_table_args* args) {
+  PCOPS_TRY(validate_shapes(ctx, args->shape, 1));
+  PCOPS_REQUIRE(
+      ctx, !args->own_centre || (args->queries == args->coords && args->query_rows == args->rows),
+      "own_centre needs the voxels themselves as queries");
   PCOPS_REQUIRE(ctx, window_valid(&args->window), bad_window);
   PCOPS_REQUIRE(ctx, within(args->rows, 0, INT32_MAX), bad_count);
   PCOPS_REQUIRE(ctx, within(args->query_rows, 0, INT32_MAX), bad_count);
@@ -54,6 +65,7 @@ pcops_status pcops_voxel_count(pcops_context* ctx, const pcops_voxel_count_args*
   const bool chains = pcops_voxel_fanout(&args->from.window, args->from.transposed) == 1;
   PCOPS_REQUIRE(ctx, within(args->levels, 1, chains ? PCOPS_MAX_COUNTED_LEVELS : 1),
                 "levels must be 1, or up to 8 where a voxel reaches at most one other");
+  PCOPS_TRY(validate_shapes(ctx, args->shapes, args->levels));
   return run_voxel_count(ctx, args, PCOPS_I32);
 }
 
@@ -62,5 +74,6 @@ pcops_status pcops_link_voxels(pcops_context* ctx, const pcops_link_voxels_args*
   PCOPS_TRY(validate_source(ctx, from));
   const int64_t most = from->rows * pcops_voxel_fanout(&from->window, from->transposed);
   PCOPS_REQUIRE(ctx, within(args->count, 0, most), "count must come from pcops_voxel_count");
+  PCOPS_TRY(validate_shapes(ctx, args->shape, 1));
   return from->rows == 0 ? PCOPS_OK : run_link_voxels(ctx, args, PCOPS_I32);
 }

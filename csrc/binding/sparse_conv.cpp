@@ -22,15 +22,17 @@ Types parameter_types(pcops_dtype dtype) {
 
 void sparse_conv(const Tensor& feats, const Tensor& weight, const MaybeTensor& bias,
                  const MaybeTensor& residual, const Tensor& table, const MaybeTensor& plan,
-                 bool symmetric, bool adjoint, bool relu, bool tf32, const Tensor& result) {
+                 bool symmetric, bool adjoint, bool relu, bool tf32, bool outputs_first,
+                 const Tensor& result) {
   Call call(kName);
   Dim rows_in{"rows_in"}, in{"Cin"}, out{"Cout"};
   const Array x = call.in("feats", feats, kFloats, {rows_in, in});
   const pcops_neighbor_table map = map_of(call, table, rows_in, symmetric);
   Dim offsets{"K", map.offsets}, rows_out{"rows_out", map.rows_out};
   const Types parameters = parameter_types(x.dtype);
-  const Array w =
-      call.in("weight", weight, parameters, {offsets, adjoint ? out : in, adjoint ? in : out});
+  Dim &from = adjoint ? out : in, &to = adjoint ? in : out;
+  const Array w = outputs_first ? call.in("weight", weight, parameters, {to, offsets, from})
+                                : call.in("weight", weight, parameters, {offsets, from, to});
   const Array b = call.in("bias", bias, parameters, {out});
   const Array r = call.in("residual", residual, x.dtype, {rows_out, out});
   const Array words = call.in("plan", plan, PCOPS_I32, {pcops_sparse_plan_size(&map)});
@@ -49,11 +51,12 @@ void sparse_conv(const Tensor& feats, const Tensor& weight, const MaybeTensor& b
                                .out = y.data,
                                .adjoint = adjoint,
                                .relu = relu,
-                               .tf32 = tf32});
+                               .tf32 = tf32,
+                               .outputs_first = outputs_first});
 }
 
 void sparse_weight_grad(const Tensor& feats, const Tensor& grad_out, const Tensor& table,
-                        const MaybeTensor& pairs, bool symmetric, bool tf32,
+                        const MaybeTensor& pairs, bool symmetric, bool tf32, bool outputs_first,
                         const Tensor& grad_weight) {
   Call call(kName);
   Dim rows_in{"rows_in"}, in{"Cin"}, out{"Cout"};
@@ -61,8 +64,10 @@ void sparse_weight_grad(const Tensor& feats, const Tensor& grad_out, const Tenso
   const pcops_neighbor_table map = map_of(call, table, rows_in, symmetric);
   const Array g = call.in("grad_out", grad_out, x.dtype, {map.rows_out, out});
   const Array words = call.in("pairs", pairs, PCOPS_I32, {pcops_sparse_pairs_size(&map)});
-  const Array w =
-      call.out("grad_weight", grad_weight, parameter_types(x.dtype), {map.offsets, in, out});
+  const Types types = parameter_types(x.dtype);
+  const Array w = outputs_first
+                      ? call.out("grad_weight", grad_weight, types, {out, map.offsets, in})
+                      : call.out("grad_weight", grad_weight, types, {map.offsets, in, out});
   call.run(pcops_sparse_weight_grad, {.map = map,
                                       .pairs = words.as<int32_t>(),
                                       .channels_in = in,
@@ -72,7 +77,8 @@ void sparse_weight_grad(const Tensor& feats, const Tensor& grad_out, const Tenso
                                       .feats = x.data,
                                       .grad_out = g.data,
                                       .grad_weight = w.data,
-                                      .tf32 = tf32});
+                                      .tf32 = tf32,
+                                      .outputs_first = outputs_first});
 }
 
 void sparse_reverse(const Tensor& table, int64_t rows_in, const Tensor& reverse) {
@@ -122,10 +128,11 @@ void sparse_table(const Tensor& neighbor_map, const Tensor& neighbor_offset, int
 
 PCOPS_BIND(sparse_conv,
            "Tensor feats, Tensor weight, Tensor? bias, Tensor? residual, Tensor table, "
-           "Tensor? plan, bool symmetric, bool adjoint, bool relu, bool tf32, Tensor(a!) out")
+           "Tensor? plan, bool symmetric, bool adjoint, bool relu, bool tf32, bool outputs_first, "
+           "Tensor(a!) out")
 PCOPS_BIND(sparse_weight_grad,
            "Tensor feats, Tensor grad_out, Tensor table, Tensor? pairs, bool symmetric, "
-           "bool tf32, Tensor(a!) grad_weight")
+           "bool tf32, bool outputs_first, Tensor(a!) grad_weight")
 PCOPS_BIND(sparse_reverse, "Tensor table, SymInt rows_in, Tensor(a!) reverse")
 PCOPS_BIND(sparse_plan, "Tensor table, SymInt rows_in, Tensor(a!) plan")
 PCOPS_BIND(sparse_pairs, "Tensor table, SymInt rows_in, bool symmetric, Tensor(a!) pairs")

@@ -25,9 +25,26 @@ pcops_window window_of(const Call& call, const Integers& values) {
   return window;
 }
 
+// Three sizes for each of `count` grids, or none at all for unbounded ones.
+class Shapes {
+ public:
+  Shapes(const Call& call, const Integers& values, int64_t count) {
+    if (!values.empty())
+      call.within("the length of shape", std::ssize(values), 3 * count, 3 * count);
+    for (const int64_t size : values) {
+      sizes_.push_back(static_cast<int32_t>(call.within("shape", size, 0, INT32_MAX)));
+    }
+  }
+  const int32_t* data() const { return sizes_.empty() ? nullptr : sizes_.data(); }
+
+ private:
+  std::vector<int32_t> sizes_;
+};
+
 void voxel_table(const Tensor& coords, const Tensor& queries, const Integers& sizes,
-                 bool check_queries, const Tensor& table) {
-  Call call("kernel_map");
+                 bool check_queries, bool duplicates, bool own_centre, const Integers& shape,
+                 const Tensor& table) {
+  Call call(shape.empty() ? "kernel_map" : "SparseTensor(shape=...)");
   const pcops_window window = window_of(call, sizes);
   const int64_t volume = pcops_voxel_fanout(&window, true);
   Dim n{"N"}, q{"M"};
@@ -40,7 +57,10 @@ void voxel_table(const Tensor& coords, const Tensor& queries, const Integers& si
                                .check_queries = check_queries,
                                .coords = from.as<int32_t>(),
                                .queries = asked.as<int32_t>(),
-                               .table = out.as<int32_t>()});
+                               .table = out.as<int32_t>(),
+                               .duplicates = duplicates,
+                               .own_centre = own_centre,
+                               .shape = Shapes(call, shape, 1).data()});
 }
 
 pcops_voxel_source source_of(Call& call, const Tensor& coords, const Integers& sizes,
@@ -51,16 +71,20 @@ pcops_voxel_source source_of(Call& call, const Tensor& coords, const Integers& s
 }
 
 void voxel_count(const Tensor& coords, const Integers& sizes, bool transposed,
-                 const Tensor& counts) {
+                 const Integers& shapes, const Tensor& counts) {
   Call call("kernel_map");
   const pcops_voxel_source from = source_of(call, coords, sizes, transposed);
   Dim levels{"levels"};
   const Array out = call.out("counts", counts, PCOPS_I32, {levels});
-  call.run(pcops_voxel_count, {.from = from, .levels = levels, .counts = out.as<int32_t>()});
+  call.run(pcops_voxel_count, {.from = from,
+                               .levels = levels,
+                               .counts = out.as<int32_t>(),
+                               .shapes = Shapes(call, shapes, levels).data()});
 }
 
 void link_voxels(const Tensor& coords, const Integers& sizes, bool transposed, bool checked,
-                 const Tensor& voxels, const Tensor& table, const Tensor& reverse) {
+                 const Integers& shape, bool duplicates, const Tensor& voxels, const Tensor& table,
+                 const Tensor& reverse) {
   Call call("kernel_map");
   const pcops_voxel_source from = source_of(call, coords, sizes, transposed);
   const int64_t volume = pcops_voxel_fanout(&from.window, true);
@@ -72,7 +96,9 @@ void link_voxels(const Tensor& coords, const Integers& sizes, bool transposed, b
             .checked = checked,
             .voxels = found.as<int32_t>(),
             .table = call.out("table", table, PCOPS_I32, {volume, m}).as<int32_t>(),
-            .reverse = call.out("reverse", reverse, PCOPS_I32, {volume, from.rows}).as<int32_t>()});
+            .reverse = call.out("reverse", reverse, PCOPS_I32, {volume, from.rows}).as<int32_t>(),
+            .shape = Shapes(call, shape, 1).data(),
+            .duplicates = duplicates});
 }
 
 // `scales` is the voxel size on each axis, then the stride.
@@ -114,10 +140,13 @@ void voxel_weights(const Tensor& points, const Tensor& corners, const MaybeTenso
 }  // namespace
 
 PCOPS_BIND(voxel_table,
-           "Tensor coords, Tensor queries, int[] window, bool check_queries, Tensor(a!) table")
-PCOPS_BIND(voxel_count, "Tensor coords, int[] window, bool transposed, Tensor(a!) counts")
+           "Tensor coords, Tensor queries, int[] window, bool check_queries, bool duplicates, bool "
+           "own_centre, int[] shape, Tensor(a!) table")
+PCOPS_BIND(voxel_count,
+           "Tensor coords, int[] window, bool transposed, int[] shapes, Tensor(a!) counts")
 PCOPS_BIND(link_voxels,
-           "Tensor coords, int[] window, bool transposed, bool checked, Tensor(a!) voxels, "
+           "Tensor coords, int[] window, bool transposed, bool checked, int[] shape, bool "
+           "duplicates, Tensor(a!) voxels, "
            "Tensor(b!) table, Tensor(c!) reverse")
 PCOPS_BIND(voxel_cells, "Tensor points, Tensor? batch, float[] scales, Tensor(a!) cells")
 PCOPS_BIND(voxel_weights,

@@ -43,6 +43,9 @@ typedef struct {
   bool adjoint;
   bool relu;  // keeps NaN
   bool tf32;  // lets a GPU multiply float32 with 10 bits of mantissa
+  // The weight's last dimension is stored first: (channels_out, offsets, channels_in), and the
+  // same memory serves the `adjoint`.
+  bool outputs_first;
 } pcops_sparse_conv_args;
 
 PCOPS_API pcops_status pcops_sparse_conv(pcops_context* ctx, const pcops_sparse_conv_args* args);
@@ -58,6 +61,7 @@ typedef struct {
   const void* grad_out;      // (rows_out, channels_out)
   void* grad_weight;         // (offsets, channels_in, channels_out)
   bool tf32;
+  bool outputs_first;  // grad_weight is (channels_out, offsets, channels_in)
 } pcops_sparse_weight_grad_args;
 
 PCOPS_API pcops_status pcops_sparse_weight_grad(pcops_context* ctx,

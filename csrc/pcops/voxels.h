@@ -30,6 +30,13 @@ typedef struct {
   const int32_t* coords;   // (rows, 4)
   const int32_t* queries;  // (query_rows, 4); a centred window of `coords` itself costs half
   int32_t* table;          // (K, query_rows)
+  // Lets rows of `coords` be twins, which hold the same voxel. A query reads the first of them.
+  bool duplicates;
+  // With `duplicates` and `queries` = `coords`: at the offset that does not move, a row reads
+  // itself.
+  bool own_centre;
+  const int32_t*
+      shape;  // (3) on the host, or NULL: a row of `coords` outside [0, shape) is a fault
 } pcops_voxel_table_args;
 
 PCOPS_API pcops_status pcops_voxel_table(pcops_context* ctx, const pcops_voxel_table_args* args);
@@ -52,6 +59,8 @@ typedef struct {
   pcops_voxel_source from;
   int64_t levels;   // from 1 to PCOPS_MAX_COUNTED_LEVELS
   int32_t* counts;  // (levels)
+  // (levels, 3) on the host, or NULL: only voxels within [0, shape) on each axis are reached.
+  const int32_t* shapes;
 } pcops_voxel_count_args;
 
 PCOPS_API pcops_status pcops_voxel_count(pcops_context* ctx, const pcops_voxel_count_args* args);
@@ -62,9 +71,11 @@ typedef struct {
   pcops_voxel_source from;
   int64_t count;  // from pcops_voxel_count
   bool checked;   // makes a fault of a row that is not valid, and of equal rows that reach a voxel
-  int32_t* voxels;   // (count, 4)
-  int32_t* table;    // (K, count): the lowest row that reaches each voxel at offset k, or -1
-  int32_t* reverse;  // (K, rows): the voxel that each row reaches at offset k, or -1
+  int32_t* voxels;       // (count, 4)
+  int32_t* table;        // (K, count): the lowest row that reaches each voxel at offset k, or -1
+  int32_t* reverse;      // (K, rows): the voxel that each row reaches at offset k, or -1
+  const int32_t* shape;  // (3) on the host, or NULL, as for pcops_voxel_count
+  bool duplicates;       // equal rows are no fault, even if `checked`
 } pcops_link_voxels_args;
 
 PCOPS_API pcops_status pcops_link_voxels(pcops_context* ctx, const pcops_link_voxels_args* args);

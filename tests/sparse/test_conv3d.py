@@ -212,7 +212,6 @@ def test_a_map_may_be_passed_in(device):
         ({"stride": 1.5}, TypeError, "stride must be an integer"),
         ({"dilation": 2**20}, ValueError, "dilation must be from 1"),
         ({"padding": -1}, ValueError, "padding must be from 0"),
-        ({"generative": True}, ValueError, "needs transposed"),
         ({"out_coords": torch.zeros(2, 3).int()}, ValueError, "out_coords must have shape"),
         ({"out_coords": torch.zeros(1, 4)}, TypeError, "out_coords must be int32"),
         ({"residual": torch.ones(1, 1)}, TypeError, "residual must be a SparseTensor"),

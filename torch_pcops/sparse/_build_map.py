@@ -15,6 +15,7 @@ from torch_pcops.sparse._coords import (
 )
 from torch_pcops.sparse._geometry import Geometry
 from torch_pcops.sparse._map import KernelMap, map_with_reverse
+from torch_pcops.sparse._twins import FirstRowMap, TwinMap
 
 # A layer that tiles the grid is mostly the first of several. Counting their voxels together spares
 # all but one of them a wait for the GPU.
@@ -33,32 +34,72 @@ def _is_centred(window: Sequence[int]) -> bool:
     return all(size % 2 == 1 and padding == step * (size // 2) for size, padding, step in axes)
 
 
+def _centre(window: Sequence[int]) -> int | None:
+    """The offset that does not move, at stride 1."""
+    centre = 0
+    for size, padding, step in zip(window[:3], window[6:9], window[9:], strict=True):
+        if padding % step != 0 or padding // step >= size:
+            return None
+        centre = centre * size + padding // step
+    return centre
+
+
 def map_between(
-    inputs: Tensor, outputs: Tensor | None, window: Sequence[int], check_outputs: bool = True
+    inputs: Tensor,
+    outputs: Tensor | None,
+    window: Sequence[int],
+    check_outputs: bool = True,
+    *,
+    duplicates: bool = False,
 ) -> KernelMap:
     """The map by which the voxels `outputs` read `inputs` through a :attr:`Geometry.window`.
 
     None stands for the inputs themselves, at stride 1. Unless they are checked, outputs may repeat
-    or lie beyond the limits.
+    or lie beyond the limits. With `duplicates` both may repeat, by the rule of `_twins`.
     """
-    table = voxel_table(inputs, outputs, window, check_outputs)
-    return KernelMap(table, inputs.shape[0], symmetric=outputs is None and _is_centred(window))
+    symmetric = outputs is None and _is_centred(window)
+    if not duplicates:
+        table = voxel_table(inputs, outputs, window, check_outputs)
+        return KernelMap(table, inputs.shape[0], symmetric=symmetric)
+    table = voxel_table(inputs, outputs, window, False, True)
+    if outputs is None:
+        return TwinMap(table, inputs.shape[0], inputs, _centre(window), symmetric)
+    return TwinMap(table, inputs.shape[0], outputs)
 
 
-def map_to_new_voxels(coords: Tensor, geometry: Geometry, counts: Sequence[int] = ()) -> NewVoxels:
+def _count_levels(coords: Tensor, geometry: Geometry, shape: Sequence[int]) -> list[int]:
+    levels = _LEVELS_COUNTED if coords.is_cuda and geometry.tiles else 1
+    shapes = list(shape)
+    for _ in range(levels - 1 if shape else 0):
+        shapes += geometry.output_shape(shapes[-3:])
+    return count_voxels(coords, geometry.window, geometry.transposed, levels, shapes)
+
+
+def map_to_new_voxels(
+    coords: Tensor,
+    geometry: Geometry,
+    counts: Sequence[int] = (),
+    *,
+    shape: Sequence[int] | None = None,
+    duplicates: bool = False,
+) -> NewVoxels:
     """The sorted output voxels of a strided or generative layer, and its map.
 
     Counting them synchronises, unless `counts` is the `later_counts` that came with `coords`.
+    Outputs outside a grid of `shape` are dropped, and the later counts are for the grids that
+    :meth:`Geometry.output_shape` makes of it. With `duplicates` a voxel is its first row.
     """
-    coords, window, transposed = coords.contiguous(), geometry.window, geometry.transposed
-    if not geometry.uses_every_input:
+    coords, shape = coords.contiguous(), () if shape is None else tuple(shape)
+    layer = coords, geometry.window, geometry.transposed, True
+    if not (duplicates or geometry.uses_every_input):
         check_voxels(coords)
     if is_eager(coords):
-        levels = _LEVELS_COUNTED if coords.is_cuda and geometry.tiles else 1
-        counts = counts or count_voxels(coords, window, transposed, levels)
-        voxels, table, reverse = link_counted_voxels(coords, window, transposed, True, counts[0])
+        counts = counts or _count_levels(coords, geometry, shape)
+        voxels, table, reverse = link_counted_voxels(*layer, counts[0], shape, duplicates)
     else:
-        voxels, table, reverse = link_voxels(coords, window, transposed, True)
+        voxels, table, reverse = link_voxels(*layer, shape, duplicates)
+    if duplicates:
+        return NewVoxels(voxels, FirstRowMap(table, reverse, coords), counts[1:])
     return NewVoxels(voxels, map_with_reverse(table, reverse), counts[1:])
 
 

@@ -4,7 +4,6 @@ The convolution, its adjoint and the weight gradient are the three partial deriv
 trilinear form, so each one's gradient is made of the other two.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -36,10 +35,15 @@ def _new_output(
     symmetric: bool,
     adjoint: bool,
     relu: bool,
+    outputs_first: bool = False,
 ) -> Tensor:
-    out = feats.new_empty(table.shape[1], weight.shape[1 if adjoint else 2])
-    tf32 = _uses_tf32(feats)
-    _fill_output(feats, weight, bias, residual, table, plan, symmetric, adjoint, relu, tf32, out)
+    if outputs_first:
+        weight = weight.flatten(1, -2)
+        out = feats.new_empty(table.shape[1], weight.shape[2 if adjoint else 0])
+    else:
+        out = feats.new_empty(table.shape[1], weight.shape[1 if adjoint else 2])
+    options = symmetric, adjoint, relu, _uses_tf32(feats), outputs_first
+    _fill_output(feats, weight, bias, residual, table, plan, *options, out)
     return out
 
 
@@ -81,8 +85,13 @@ def _weight_grad(
     grad_out = contiguous("grad_out", grad_out, "rows_out", "Cout")
     table = contiguous("table", table, "K", "rows_out")
     grad = feats.new_empty(table.shape[0], feats.shape[1], grad_out.shape[1], dtype=dtype)
-    _fill_weight_grad(feats, grad_out, table, pairs, symmetric, _uses_tf32(feats), grad)
+    _fill_weight_grad(feats, grad_out, table, pairs, symmetric, _uses_tf32(feats), False, grad)
     return grad
+
+
+def _offsets_first(weight: Tensor) -> Tensor:
+    """(Cout, *kernel_size, Cin) as (K, Cin, Cout)."""
+    return weight.flatten(1, -2).permute(1, 2, 0).contiguous()
 
 
 def _apply(
@@ -93,26 +102,34 @@ def _apply(
     kernel_map: KernelMap,
     adjoint: bool,
     relu: bool,
+    outputs_first: bool = False,
 ) -> Tensor:
     """For dense operands. An eager call keeps the map itself for the backward pass, and with it
     the map's cache.
     """
-    run: Callable[..., Tensor] = _conv
-    if is_eager(feats, weight, bias, residual):
-        if is_grad_enabled() and any_requires_grad(feats, weight, bias, residual):
-            return _apply_with_map(feats, weight, bias, residual, kernel_map, adjoint, relu)
-        run = _new_output
-    table, plan, symmetric = kernel_map.table, kernel_map._plan(), kernel_map.symmetric
-    return run(feats, weight, bias, residual, table, plan, symmetric, adjoint, relu)
+    table, symmetric = kernel_map.table, kernel_map.symmetric
+    if not is_eager(feats, weight, bias, residual):
+        weight = _offsets_first(weight) if outputs_first else weight
+        plan = kernel_map._plan()
+        return _conv(feats, weight, bias, residual, table, plan, symmetric, adjoint, relu)
+    options = adjoint, relu, outputs_first
+    if is_grad_enabled() and any_requires_grad(feats, weight, bias, residual):
+        return _apply_with_map(feats, weight, bias, residual, kernel_map, *options)
+    return _new_output(
+        feats, weight, bias, residual, table, kernel_map._plan(), symmetric, *options
+    )
 
 
 def feats_gradient(
-    grad_out: Tensor, weight: Tensor, kernel_map: KernelMap, adjoint: bool = False
+    grad_out: Tensor,
+    weight: Tensor,
+    kernel_map: KernelMap,
+    adjoint: bool = False,
+    outputs_first: bool = False,
 ) -> Tensor:
     reverse = kernel_map if kernel_map.symmetric else kernel_map.transposed()
-    return _apply(
-        grad_out.contiguous(), weight.contiguous(), None, None, reverse, not adjoint, False
-    )
+    operands = grad_out.contiguous(), weight.contiguous(), None, None
+    return _apply(*operands, reverse, not adjoint, False, outputs_first)
 
 
 def weight_gradient(
@@ -120,6 +137,20 @@ def weight_gradient(
 ) -> Tensor:
     table, pairs, symmetric = kernel_map.table, kernel_map._pairs(), kernel_map.symmetric
     return _weight_grad(feats, grad_out, table, pairs, symmetric, dtype)
+
+
+def _weight_gradient_like(ctx: Any, feats: Tensor, grad: Tensor, kernel_map: KernelMap) -> Tensor:
+    """In the layout of the weight that the forward pass was given."""
+    dtype, shape = ctx.dtypes[0], ctx.foreign_shape
+    if shape is not None and not (ctx.adjoint or is_grad_enabled()) and is_eager(grad):
+        out = feats.new_empty(shape, dtype=dtype)
+        lists = kernel_map.table, kernel_map._pairs(), kernel_map.symmetric
+        _fill_weight_grad(feats, grad, *lists, _uses_tf32(feats), True, out.flatten(1, -2))
+        return out
+    out = weight_gradient(feats, grad, kernel_map, dtype)
+    if ctx.adjoint:
+        out = (out.flip(0) if kernel_map.symmetric else out).mT
+    return out if shape is None else out.permute(2, 0, 1).reshape(shape)
 
 
 def _save(
@@ -135,34 +166,35 @@ def _save(
 def _gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     """Of feats, weight, bias and residual."""
     feats, weight, rectified = ctx.saved_tensors
-    kernel_map, (weight_dtype, bias_dtype) = ctx.kernel_map, ctx.dtypes
     needs_feats, needs_weight, needs_bias, needs_residual = ctx.needs_input_grad[:4]
     if rectified is not None:
         grad = torch.ops.aten.threshold_backward(grad, rectified, 0)
-    grad = grad.contiguous()
-    grad_feats = feats_gradient(grad, weight, kernel_map, ctx.adjoint) if needs_feats else None
-    grad_weight = None
+    kernel_map, rows = ctx.kernel_map._for_gradient(grad.contiguous())
+    grad_feats = grad_weight = None
+    if needs_feats:
+        outputs_first = ctx.foreign_shape is not None
+        grad_feats = feats_gradient(rows, weight, kernel_map, ctx.adjoint, outputs_first)
     if needs_weight:
-        grad_weight = weight_gradient(feats, grad, kernel_map, weight_dtype)
-        if ctx.adjoint:
-            grad_weight = (grad_weight.flip(0) if kernel_map.symmetric else grad_weight).mT
-    grad_bias = grad.sum(0, dtype=bias_dtype) if needs_bias else None
+        grad_weight = _weight_gradient_like(ctx, feats, rows, kernel_map)
+    grad_bias = grad.sum(0, dtype=ctx.dtypes[1]) if needs_bias else None
     return grad_feats, grad_weight, grad_bias, grad if needs_residual else None
 
 
 class _MapFunction(Function):
     @staticmethod
     def forward(ctx: Any, *args: Any) -> Tensor:
-        feats, weight, bias, residual, kernel_map, adjoint, relu = args
+        feats, weight, bias, residual, kernel_map, adjoint, relu, outputs_first = args
         table, plan, symmetric = kernel_map.table, kernel_map._plan(), kernel_map.symmetric
-        out = _new_output(feats, weight, bias, residual, table, plan, symmetric, adjoint, relu)
+        options = symmetric, adjoint, relu, outputs_first
+        out = _new_output(feats, weight, bias, residual, table, plan, *options)
         ctx.kernel_map, ctx.adjoint = kernel_map, adjoint
+        ctx.foreign_shape = weight.shape if outputs_first else None
         _save(ctx, feats, weight, bias, out if relu else None)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return *_gradients(ctx, grad), None, None, None
+        return *_gradients(ctx, grad), None, None, None, None
 
 
 _apply_with_map = direct_apply(_MapFunction)
@@ -175,6 +207,7 @@ class _TableFunction(Function):
         feats, weight, bias, _, table, plan, symmetric, ctx.adjoint, relu = args
         out = _conv(*args)
         ctx.kernel_map = map_with_plan(table, feats.shape[0], symmetric, plan)
+        ctx.foreign_shape = None
         _save(ctx, feats, weight, bias, out if relu else None)
         return out
 
@@ -210,7 +243,7 @@ def convolve_into(
     """
     operands = feats.contiguous(), weight.contiguous(), None, None
     table, plan, symmetric = kernel_map.table, kernel_map._plan(), kernel_map.symmetric
-    _fill_output(*operands, table, plan, symmetric, adjoint, False, _uses_tf32(feats), out)
+    _fill_output(*operands, table, plan, symmetric, adjoint, False, _uses_tf32(feats), False, out)
 
 
 def _autocast_dtype(feats: Tensor) -> torch.dtype | None:
@@ -240,6 +273,7 @@ def convolve(
     bias: Tensor | None = None,
     residual: Tensor | None = None,
     relu: bool = False,
+    outputs_first: bool = False,
 ) -> Tensor:
     """``relu(bias + residual + sum(feats[table[k]] @ weight[k] for k in range(K)))``, rounded once.
 
@@ -250,6 +284,7 @@ def convolve(
         bias: (Cout,), of the type of `feats`, or float32 beside a half type.
         residual: (rows_out, Cout).
         relu: whether to rectify the result.
+        outputs_first: whether the weight is (Cout, *kernel_size, Cin) instead.
     """
     if not isinstance(kernel_map, KernelMap):
         raise TypeError(f"kernel_map must be a KernelMap, got {type(kernel_map).__name__}")
@@ -258,11 +293,13 @@ def convolve(
         raise ValueError(
             f"feats must have the map's {kernel_map.rows_in} input rows, got {feats.shape[0]}"
         )
-    feats, weight = autocast_operands(feats, contiguous("weight", weight, "K", "Cin", "Cout"))
+    if not outputs_first:
+        weight = contiguous("weight", weight, "K", "Cin", "Cout")
+    feats, weight = autocast_operands(feats, weight.contiguous())
     if bias is not None:
         bias = contiguous("bias", bias, "Cout")
     if residual is not None:
         residual = contiguous("residual", residual, "rows_out", "Cout")
         if residual.dtype != feats.dtype and _autocast_dtype(feats):
             residual = residual.to(feats.dtype)
-    return _apply(feats, weight, bias, residual, kernel_map, False, bool(relu))
+    return _apply(feats, weight, bias, residual, kernel_map, False, bool(relu), outputs_first)

@@ -34,62 +34,97 @@ def as_coords(name: str, value: Any) -> Tensor:
     return coords.clamp(-(2**31), 2**31 - 1).int()
 
 
-@operator("voxel_table(Tensor coords, Tensor? queries, int[] window, bool check_queries) -> Tensor")
+@operator(
+    "voxel_table(Tensor coords, Tensor? queries, int[] window, bool check_queries,"
+    " bool duplicates=False, int[] shape=[]) -> Tensor"
+)
 def voxel_table(
-    coords: Tensor, queries: Tensor | None, window: Sequence[int], check_queries: bool
+    coords: Tensor,
+    queries: Tensor | None,
+    window: Sequence[int],
+    check_queries: bool,
+    duplicates: bool = False,
+    shape: Sequence[int] = (),
 ) -> Tensor:
     """(K, Q): the row of `coords` that each query, by default each row itself, reads, or -1.
 
-    `coords` must hold distinct voxels within the limits. Unless checked, a query is any four words.
+    `coords` must lie within the limits and any `shape`. Unless checked, a query is any four words.
+    With `duplicates` a voxel is its first row, but by default a row reads itself at the centre.
     """
-    coords = contiguous("coords", coords, "N", "4")
-    queries = coords if queries is None else contiguous("queries", queries, "Q", "4")
+    coords, own = contiguous("coords", coords, "N", "4"), queries is None
+    queries = coords if own else contiguous("queries", queries, "Q", "4")
     table = coords.new_empty(window[0] * window[1] * window[2], queries.shape[0])
-    _fill_table(coords, queries, window, check_queries, table)
+    _fill_table(
+        coords, queries, window, check_queries, duplicates, duplicates and own, shape, table
+    )
     return table
 
 
-def count_voxels(coords: Tensor, window: Sequence[int], transposed: bool, levels: int) -> list[int]:
-    """How many voxels `coords` reaches, how many those reach, and so on. Synchronises."""
+def lookup_rows(coords: Tensor, queries: Tensor) -> Tensor:
+    """(Q,) int32: the first row of `coords` that equals each query, or -1."""
+    return voxel_table(coords, queries, POINT, False, True)[0]
+
+
+def count_voxels(
+    coords: Tensor, window: Sequence[int], transposed: bool, levels: int, shapes: Sequence[int] = ()
+) -> list[int]:
+    """How many voxels `coords` reaches, how many those reach, and so on. Synchronises.
+
+    `shapes` has three sizes for each level, if the grids are bounded.
+    """
     counts = coords.new_empty(levels)
-    _fill_counts(coords, window, transposed, counts)
+    _fill_counts(coords, window, transposed, shapes, counts)
     return counts.tolist()
 
 
 def link_counted_voxels(
-    coords: Tensor, window: Sequence[int], transposed: bool, checked: bool, count: int
+    coords: Tensor,
+    window: Sequence[int],
+    transposed: bool,
+    checked: bool,
+    count: int,
+    shape: Sequence[int] = (),
+    duplicates: bool = False,
 ) -> Links:
     """:func:`link_voxels` for contiguous `coords` that are known to reach `count` voxels."""
     volume, new = window[0] * window[1] * window[2], coords.new_empty
     links = new(count, 4), new(volume, count), new(volume, coords.shape[0])
-    _fill_links(coords, window, transposed, checked, *links)
+    _fill_links(coords, window, transposed, checked, shape, duplicates, *links)
     return links
 
 
 @operator(
-    "link_voxels(Tensor coords, int[] window, bool transposed, bool checked)"
-    " -> (Tensor, Tensor, Tensor)"
+    "link_voxels(Tensor coords, int[] window, bool transposed, bool checked, int[] shape=[],"
+    " bool duplicates=False) -> (Tensor, Tensor, Tensor)"
 )
-def link_voxels(coords: Tensor, window: Sequence[int], transposed: bool, checked: bool) -> Links:
+def link_voxels(
+    coords: Tensor,
+    window: Sequence[int],
+    transposed: bool,
+    checked: bool,
+    shape: Sequence[int] = (),
+    duplicates: bool = False,
+) -> Links:
     """The voxels that read a row of `coords` or, if `transposed`, that a row reads.
 
-    Unless `checked`, rows may repeat, and one beyond the limits reaches nothing.
+    With a `shape`, only those within it. Unless `checked`, rows may repeat, and one beyond the
+    limits reaches nothing. With `duplicates` they may repeat in any case.
 
     Returns:
         The (M, 4) sorted voxels, the (K, M) lowest row that reaches each by each offset, and the
         (K, N) voxel that each row reaches. -1 is none.
     """
     coords = contiguous("coords", coords, "N", "4")
-    (count,) = count_voxels(coords, window, transposed, 1)
-    return link_counted_voxels(coords, window, transposed, checked, count)
+    (count,) = count_voxels(coords, window, transposed, 1, shape)
+    return link_counted_voxels(coords, window, transposed, checked, count, shape, duplicates)
 
 
 @link_voxels.fake
-def _(coords: Tensor, window: Sequence[int], transposed: bool, checked: bool) -> Links:
+def _(coords: Tensor, window: Sequence[int], transposed: bool, checked: bool, *_: Any) -> Links:
     count: Any = torch.library.get_ctx().new_dynamic_size()
     return link_counted_voxels(coords, window, transposed, checked, count)
 
 
-def check_voxels(coords: Tensor) -> None:
-    """Reports duplicates and coordinates beyond the limits."""
-    voxel_table(coords, coords[:0], POINT, False)
+def check_voxels(coords: Tensor, shape: Sequence[int] = ()) -> None:
+    """Reports duplicates, and coordinates beyond the limits or outside `shape`."""
+    voxel_table(coords, coords[:0], POINT, False, False, shape)

@@ -8,9 +8,16 @@ from torch_pcops.sparse._build_map import map_to_new_voxels as map_to_new_voxels
 from torch_pcops.sparse._build_map import output_voxels as output_voxels
 from torch_pcops.sparse._convolve import convolve as convolve
 from torch_pcops.sparse._convolve import convolve_into as convolve_into
+from torch_pcops.sparse._convolve import feats_gradient as feats_gradient
 from torch_pcops.sparse._convolve import weight_gradient as weight_gradient
 from torch_pcops.sparse._coords import POINT as POINT
+from torch_pcops.sparse._coords import link_voxels as link_voxels
+from torch_pcops.sparse._coords import lookup_rows as lookup_rows
 from torch_pcops.sparse._from_pairs import SparseConvFunction as SparseConvFunction
 from torch_pcops.sparse._from_pairs import map_from_pairs as map_from_pairs
+from torch_pcops.sparse._geometry import Geometry as Geometry
 from torch_pcops.sparse._geometry import make_geometry as make_geometry
 from torch_pcops.sparse._map import KernelMap as KernelMap
+from torch_pcops.sparse._pool import pool_windows as pool_windows
+from torch_pcops.sparse._twins import inverse_map as inverse_map
+from torch_pcops.sparse._twins import reordered_map as reordered_map

@@ -1,7 +1,7 @@
 """The window of a sparse layer."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from operator import index
 from typing import Any, NamedTuple
 
@@ -44,6 +44,16 @@ class Geometry(NamedTuple):
             not self.transposed and self.kernel_size == self.stride and self.dilation == (1, 1, 1)
         )
 
+    def output_shape(self, shape: Sequence[int]) -> Triple:
+        """The grid that a dense layer makes from one of `shape`. An axis may have no room left."""
+        sizes = []
+        for axis, size in enumerate(shape):
+            stride, padding = self.stride[axis], self.padding[axis]
+            reach = self.dilation[axis] * (self.kernel_size[axis] - 1) - 2 * padding
+            last = (size - 1) * stride + reach if self.transposed else (size - 1 - reach) // stride
+            sizes.append(min(max(last + 1, 0), 2**31 - 1))
+        return sizes[0], sizes[1], sizes[2]
+
 
 def per_axis(name: str, value: Any) -> tuple[Any, Any, Any]:
     """`value` for each of three axes, unless it is a sequence of three already."""
@@ -81,10 +91,11 @@ def _checked_geometry(
     if padding is None:
         padding = [d * ((k - 1) // 2) for k, d in zip(size, dilation, strict=True)]
     padding = _constants("padding", padding, 0, _MAX_PADDING)
-    if generative and not transposed:
-        raise ValueError("generative=True needs transposed=True")
     window = (*size, *stride, *padding, *dilation)
-    key = f"{'generate' if generative else 'up' if transposed else 'down'}{window}"
+    if transposed:
+        key = f"{'generate' if generative else 'up'}{window}"
+    else:
+        key = f"{'expand' if generative and stride == (1, 1, 1) else 'down'}{window}"
     modes = transposed, generative
     return Geometry(size, stride, padding, dilation, *modes, volume, window, key, f"down{window}")
 

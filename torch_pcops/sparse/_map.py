@@ -160,6 +160,10 @@ class KernelMap:
             return self
         return KernelMap(table, self.rows_in, symmetric=self.symmetric)
 
+    def _for_gradient(self, grad: Tensor) -> tuple["KernelMap", Tensor]:
+        """The map that the backward pass runs on, and the output's gradient on its rows."""
+        return self, grad
+
     def _may_keep(self, derived: Tensor) -> bool:
         """Tracing must not leave a fake tensor in a real map."""
         return type(derived) is type(self.table)

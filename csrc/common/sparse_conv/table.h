@@ -1,4 +1,4 @@
-// How the entries of a neighbour table are checked, and the sizes of what a GPU derives from one.
+// How a neighbour table and a weight are read, and the sizes of what a GPU derives from a table.
 #ifndef PCOPS_COMMON_SPARSE_CONV_TABLE_H
 #define PCOPS_COMMON_SPARSE_CONV_TABLE_H
 
@@ -22,6 +22,26 @@ PCOPS_INLINE bool sparse_pair(const pcops_sparse_table_args* a, int64_t p, int64
   if ((uint64_t)*in < (uint64_t)a->rows_in && (uint64_t)*out < (uint64_t)a->rows_out) return true;
   pcops_report(flag, PCOPS_FAULT_PAIR);
   return false;
+}
+
+// How many elements apart a weight's neighbours lie in memory, along each of its dimensions.
+typedef struct {
+  int64_t offset, in, out;
+} weight_strides;
+
+PCOPS_INLINE weight_strides layer_strides(int64_t offsets, int64_t in, int64_t out,
+                                          bool outputs_first) {
+  const weight_strides usual = {in * out, out, 1}, first = {in, 1, offsets * in};
+  return outputs_first ? first : usual;
+}
+
+PCOPS_INLINE weight_strides strides_of_weight(const pcops_sparse_conv_args* a) {
+  if (!a->adjoint)
+    return layer_strides(a->map.offsets, a->channels_in, a->channels_out, a->outputs_first);
+  const weight_strides layer =
+      layer_strides(a->map.offsets, a->channels_out, a->channels_in, a->outputs_first);
+  const weight_strides swapped = {layer.offset, layer.out, layer.in};
+  return swapped;
 }
 
 // A plan is one record for each tile of rows, made of groups: see cuda/sparse_conv/plan.cuh.

@@ -35,6 +35,7 @@ static inline link_axis link_axis_of(const pcops_window* w, bool transposed, int
 typedef struct {
   pcops_voxel_source from;
   link_axis axes[3];
+  voxel_grid grids[PCOPS_MAX_COUNTED_LEVELS];
   int64_t count;  // of one level's candidates; a row's m-th is number m * rows + row
   voxel_set set;  // of the first level. The others' slots and candidates follow its own
   // Only pcops_link_voxels has these, for each candidate.
@@ -45,11 +46,13 @@ typedef struct {
   pcops_fault_flag fault;
 } link_job;
 
-static inline link_job link_job_for(const pcops_context* ctx, const pcops_voxel_source* from) {
+static inline link_job link_job_for(const pcops_context* ctx, const pcops_voxel_source* from,
+                                    const int32_t* shapes, int64_t levels) {
   link_job job;
   memset(&job, 0, sizeof job);
   job.from = *from;
   for (int i = 0; i < 3; i++) job.axes[i] = link_axis_of(&from->window, from->transposed, i);
+  for (int64_t i = 0; shapes && i < levels; i++) job.grids[i] = voxel_grid_of(shapes + 3 * i);
   job.count = from->rows * pcops_voxel_fanout(&from->window, from->transposed);
   job.set = voxel_set_for(NULL, job.count);
   job.fault = ctx->fault;
@@ -118,7 +121,7 @@ PCOPS_INLINE voxel link_expand(const link_job* job, bool single, int level, int6
   const link_axis* axes = job->axes;
   const int32_t* size = job->from.window.size;
   const bool exists = voxel_valid(from);
-  if (job->checked && !exists) pcops_report(job->fault, PCOPS_FAULT_COORDINATE);
+  if (job->checked && !exists) pcops_report_row(job->fault, PCOPS_FAULT_COORDINATE, row);
   const link_run runs[3] = {link_run_of(job, 0, exists ? from.at[1] : 0),
                             link_run_of(job, 1, exists ? from.at[2] : 0),
                             link_run_of(job, 2, exists ? from.at[3] : 0)};
@@ -129,8 +132,8 @@ PCOPS_INLINE voxel link_expand(const link_job* job, bool single, int level, int6
         const int64_t x = runs[0].first + (int64_t)mx * axes[0].step;
         const int64_t y = runs[1].first + (int64_t)my * axes[1].step;
         const int64_t z = runs[2].first + (int64_t)mz * axes[2].step;
-        const bool reached =
-            exists & (mx < runs[0].count) & (my < runs[1].count) & (mz < runs[2].count);
+        const bool reached = exists & (mx < runs[0].count) & (my < runs[1].count) &
+                             (mz < runs[2].count) & grid_holds(&job->grids[level], x, y, z);
         const bool valid = coordinate_valid(x) && coordinate_valid(y) && coordinate_valid(z);
         const voxel place = {{from.at[0], (int32_t)x, (int32_t)y, (int32_t)z}};
         to = reached && valid ? place : no_voxel();
@@ -160,22 +163,9 @@ PCOPS_INLINE void link_expand_levels(const link_job* job, int levels, int64_t ro
 PCOPS_INLINE bool link_enter(const link_job* job, int level, int64_t candidate) {
   const voxel_set set = link_set(job, level);
   const voxel v = voxel_load(set.voxels, candidate);
-  const int32_t leader = v.at[0] < 0 ? -1 : voxel_set_insert(&set, v, candidate);
+  const int32_t leader = v.at[0] < 0 ? -1 : voxel_set_insert(&set, v, candidate, false);
   if (job->leaders) job->leaders[candidate] = leader;
   return leader == candidate;
-}
-
-// Stores `row` unless the entry holds a lower one, and tells whether it held any.
-PCOPS_INLINE bool keep_lowest_row(int32_t* entry, uint32_t row) {
-#ifdef __CUDA_ARCH__
-  return atomicMin((uint32_t*)entry, row) != UINT32_MAX;
-#else
-  uint32_t held = UINT32_MAX;
-  while (row < held && !__atomic_compare_exchange_n((uint32_t*)entry, &held, row, false,
-                                                    __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
-  }
-  return held != UINT32_MAX;
-#endif
 }
 
 // Enters a candidate in both tables, over the -1 that they hold, once the leaders have their ranks.
@@ -186,8 +176,8 @@ PCOPS_INLINE void link_candidate(const link_job* job, const pcops_link_voxels_ar
   const int32_t rank = job->ranks[job->leaders[candidate]];
   const uint32_t row = (uint32_t)candidate % (uint32_t)a->from.rows;
   a->reverse[k * a->from.rows + row] = rank;
-  if (keep_lowest_row(a->table + k * a->count + rank, row) && a->checked) {
-    pcops_report(job->fault, PCOPS_FAULT_DUPLICATE_VOXEL);
+  if (keep_lowest((uint32_t*)a->table + k * a->count + rank, row) && a->checked && !a->duplicates) {
+    pcops_report_row(job->fault, PCOPS_FAULT_DUPLICATE_VOXEL, row);
   }
 }
 

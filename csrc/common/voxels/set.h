@@ -55,6 +55,37 @@ PCOPS_INLINE bool voxel_valid(voxel v) {
          coordinate_valid(v.at[2]) && coordinate_valid(v.at[3]);
 }
 
+// A grid that starts at 0, or the unbounded one.
+typedef struct {
+  bool bounded;
+  int32_t shape[3];
+} voxel_grid;
+
+static inline voxel_grid voxel_grid_of(const int32_t* shape) {
+  voxel_grid grid = {shape != NULL, {0, 0, 0}};
+  for (int i = 0; shape && i < 3; i++) grid.shape[i] = shape[i];
+  return grid;
+}
+
+PCOPS_INLINE bool grid_holds(const voxel_grid* grid, int64_t x, int64_t y, int64_t z) {
+  return !grid->bounded ||
+         ((uint64_t)x < (uint64_t)grid->shape[0] && (uint64_t)y < (uint64_t)grid->shape[1] &&
+          (uint64_t)z < (uint64_t)grid->shape[2]);
+}
+
+// Stores `value` unless the word holds a lower one, and tells whether it held any but -1.
+PCOPS_INLINE bool keep_lowest(uint32_t* word, uint32_t value) {
+#ifdef __CUDA_ARCH__
+  return atomicMin(word, value) != UINT32_MAX;
+#else
+  uint32_t held = UINT32_MAX;
+  while (value < held && !__atomic_compare_exchange_n(word, &held, value, false, __ATOMIC_RELAXED,
+                                                      __ATOMIC_RELAXED)) {
+  }
+  return held != UINT32_MAX;
+#endif
+}
+
 enum { BUCKET_SLOTS = 4 };
 #define EMPTY_SLOT UINT32_MAX
 
@@ -132,7 +163,7 @@ PCOPS_INLINE uint32_t slot_claim(uint32_t* slot, uint32_t entry) {
 }
 
 // The slots of a bucket that may be empty or carry `tag`, as bits. A GPU looks, as one load spares
-// it a chain of claims. A slot once taken never changes.
+// it a chain of claims. A slot once taken keeps its voxel.
 PCOPS_INLINE uint32_t slots_to_try(const voxel_set* set, uint32_t bucket, uint32_t tag) {
 #ifdef __CUDA_ARCH__
   const uint4 loaded = __ldcg((const uint4*)set->slots + bucket);
@@ -149,8 +180,8 @@ PCOPS_INLINE uint32_t slots_to_try(const voxel_set* set, uint32_t bucket, uint32
 }
 
 // Adds `row`, which holds `v`, from any thread, unless an equal voxel came earlier. Returns the row
-// that the set has for `v`.
-PCOPS_INLINE int32_t voxel_set_insert(const voxel_set* set, voxel v, int64_t row) {
+// that the set had for `v`. With `lowest`, the set ends up with the lowest row of each voxel.
+PCOPS_INLINE int32_t voxel_set_insert(const voxel_set* set, voxel v, int64_t row, bool lowest) {
   const voxel_hash hash = voxel_set_hash(set, v);
   uint32_t bucket = hash.bucket, open = (1U << BUCKET_SLOTS) - 1;
   for (uint32_t tried = 0;;) {
@@ -159,6 +190,7 @@ PCOPS_INLINE int32_t voxel_set_insert(const voxel_set* set, voxel v, int64_t row
     const uint32_t held = slot_claim(slot, hash.tag | (uint32_t)row), other = held ^ hash.tag;
     if (held == EMPTY_SLOT) return (int32_t)row;
     if (other <= set->row_mask && voxel_equal(voxel_load(set->voxels, other), v)) {
+      if (lowest && row < other) keep_lowest(slot, hash.tag | (uint32_t)row);
       return (int32_t)other;
     }
     do {

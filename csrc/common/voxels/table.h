@@ -16,7 +16,21 @@ typedef struct {
   bool mirrored;
   int searched;  // offsets
   pcops_fault_flag fault;
+  voxel_grid grid;
+  int centre;          // the offset at which a row reads itself rather than its first twin, or -1
+  uint32_t* distinct;  // turns 0 when twins are met
 } table_job;
+
+// The offset that does not move, or -1.
+static inline int window_centre(const pcops_window* w) {
+  int centre = 0;
+  for (int i = 0; i < 3; i++) {
+    const int32_t j = w->padding[i] / w->dilation[i];
+    if (w->stride[i] != 1 || j * w->dilation[i] != w->padding[i] || j >= w->size[i]) return -1;
+    centre = centre * w->size[i] + j;
+  }
+  return centre;
+}
 
 static inline table_job table_job_for(const pcops_context* ctx, const pcops_voxel_table_args* a) {
   const pcops_window* w = &a->window;
@@ -27,9 +41,12 @@ static inline table_job table_job_for(const pcops_context* ctx, const pcops_voxe
                    voxel_set_for(a->queries, a->query_rows),
                    {NULL, groups, {w->dilation[0], w->dilation[1], w->dilation[2]}},
                    w->size[0] * w->size[1] * w->size[2],
-                   own,
+                   own && (!a->duplicates || a->own_centre),
                    0,
-                   ctx->fault};
+                   ctx->fault,
+                   voxel_grid_of(a->shape),
+                   a->own_centre ? window_centre(w) : -1,
+                   NULL};
   if (own || !a->check_queries) job.queries.buckets = 0;
   for (int i = 0; i < 3; i++) {
     job.mirrored = job.mirrored && w->size[i] % 2 == 1 && w->stride[i] == 1 &&
@@ -39,22 +56,27 @@ static inline table_job table_job_for(const pcops_context* ctx, const pcops_voxe
   return job;
 }
 
-// Places both sets and the filter in one run, in which the caller must set every bit.
+// Places both sets, the filter and `distinct` in one run, in which the caller must set every bit.
 static inline pcops_status table_job_allocate(pcops_context* ctx, table_job* job, size_t* bytes) {
   const int64_t first = voxel_set_slots(&job->coords);
   const int64_t both = first + voxel_set_slots(&job->queries);
-  const int64_t all = both + 2 * (int64_t)job->filter.groups * GROUP_WORDS;
+  const int64_t all = both + 2 * (int64_t)job->filter.groups * GROUP_WORDS + 1;
   PCOPS_TRY_ALLOCATE(ctx, job->coords.slots, all);
   job->queries.slots = job->coords.slots + first;
   job->filter.words = (uint64_t*)(job->coords.slots + both);
+  job->distinct = job->coords.slots + all - 1;
   *bytes = (size_t)all * sizeof(uint32_t);
   return PCOPS_OK;
 }
 
 // Returns false after reporting a fault.
-PCOPS_INLINE bool table_insert(const table_job* job, const voxel_set* set, voxel v, int64_t row) {
-  if (voxel_set_insert(set, v, row) == row && voxel_valid(v)) return true;
-  pcops_report(job->fault, voxel_valid(v) ? PCOPS_FAULT_DUPLICATE_VOXEL : PCOPS_FAULT_COORDINATE);
+PCOPS_INLINE bool table_insert(const table_job* job, bool query, voxel v, int64_t row) {
+  const bool allowed = !query && job->args.duplicates;
+  const bool twin = voxel_set_insert(query ? &job->queries : &job->coords, v, row, allowed) != row;
+  const bool valid = voxel_valid(v) && (query || grid_holds(&job->grid, v.at[1], v.at[2], v.at[3]));
+  if (twin && allowed) keep_lowest(job->distinct, 0);
+  if (valid && (allowed || !twin)) return true;
+  pcops_report_row(job->fault, valid ? PCOPS_FAULT_DUPLICATE_VOXEL : PCOPS_FAULT_COORDINATE, row);
   return false;
 }
 
@@ -112,7 +134,23 @@ PCOPS_INLINE voxel table_neighbor(const table_job* job, voxel corner, int bit) {
 // Notes that query `q` reads `row` at offset k in the other half, over the -1 that it holds.
 PCOPS_INLINE void table_mirror(const table_job* job, int k, int64_t q, int32_t row) {
   if (!job->mirrored || row < 0) return;
-  job->args.table[(job->volume - 1 - k) * job->args.query_rows + row] = (int32_t)q;
+  int32_t* entry = job->args.table + (job->volume - 1 - k) * job->args.query_rows + row;
+  if (job->args.duplicates && *job->distinct == 0) {
+    keep_lowest((uint32_t*)entry, (uint32_t)q);
+  } else {
+    *entry = (int32_t)q;
+  }
+}
+
+// After the search, if there are twins and a centre. Only a voxel's first row has been mirrored
+// into, and a search at the centre has found that row too.
+PCOPS_INLINE void table_finish_twin(const table_job* job, int64_t row) {
+  const int64_t n = job->args.query_rows;
+  const int32_t first = voxel_set_find(&job->coords, voxel_load(job->args.coords, row));
+  if (first == row) return;
+  int32_t* table = job->args.table;
+  table[job->centre * n + row] = (int32_t)row;
+  for (int k = job->searched + 1; k < job->volume; k++) table[k * n + row] = table[k * n + first];
 }
 
 #endif

@@ -40,7 +40,7 @@ static void pack_weights(void* state, int64_t begin, int64_t end, int worker) {
   (void)worker;
   const job* j = state;
   const pcops_sparse_conv_args a = *j->args;
-  const int64_t in_step = a.adjoint ? 1 : a.channels_out, out_step = a.adjoint ? a.channels_in : 1;
+  const weight_strides strides = strides_of_weight(&a);
   real* to = j->weights + begin * a.channels_in * j->width;
   for (int64_t k = begin; k < end; k++) {
     const int64_t matrix = a.adjoint && a.map.symmetric ? a.map.offsets - 1 - k : k;
@@ -48,10 +48,10 @@ static void pack_weights(void* state, int64_t begin, int64_t end, int worker) {
       const int64_t width = pcops_min(PANEL, j->width - column);
       const int64_t used = pcops_min(width, a.channels_out - column);
       for (int64_t in = 0; in < a.channels_in; in++, to += width) {
-        const int64_t first =
-            matrix * a.channels_in * a.channels_out + in * in_step + column * out_step;
+        const int64_t first = matrix * strides.offset + in * strides.in + column * strides.out;
         for (int64_t n = 0; n < width; n++) {
-          const real w = n < used ? parameter(a.weight, a.weight_dtype, first + n * out_step) : 0;
+          const real w =
+              n < used ? parameter(a.weight, a.weight_dtype, first + n * strides.out) : 0;
           to[n] = widen(narrow(w));
         }
       }

@@ -129,6 +129,8 @@ static void add_segments(void* state, int64_t begin, int64_t end, int worker) {
   const job* j = state;
   const pcops_sparse_weight_grad_args a = *j->args;
   const int64_t width = j->width;
+  const weight_strides strides =
+      layer_strides(a.map.offsets, a.channels_in, a.channels_out, a.outputs_first);
   real* sum = j->copies + (int64_t)worker * RUN * (j->pitch + width);
   for (int64_t row = begin; row < end; row++) {
     const int64_t k = row / a.channels_in;
@@ -137,11 +139,13 @@ static void add_segments(void* state, int64_t begin, int64_t end, int worker) {
       const real* part = j->sums + (s * j->height + row % a.channels_in) * width;
       for (int64_t c = 0; c < width; c += LANES) vstore(sum + c, vload(sum + c) + vload(part + c));
     }
+    const int64_t first = k * strides.offset + row % a.channels_in * strides.in;
     if (a.weight_dtype == a.dtype) {
-      scalar* out = (scalar*)a.grad_weight + row * a.channels_out;
-      for (int64_t c = 0; c < a.channels_out; c++) out[c] = narrow(sum[c]);
+      scalar* out = (scalar*)a.grad_weight + first;
+      for (int64_t c = 0; c < a.channels_out; c++) out[c * strides.out] = narrow(sum[c]);
     } else {
-      memcpy((real*)a.grad_weight + row * a.channels_out, sum, a.channels_out * sizeof(real));
+      real* out = (real*)a.grad_weight + first;
+      for (int64_t c = 0; c < a.channels_out; c++) out[c * strides.out] = sum[c];
     }
   }
 }

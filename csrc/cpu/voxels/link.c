@@ -68,7 +68,8 @@ static void find_leaders(const pcops_context* ctx, search* work) {
 }
 
 pcops_status PCOPS_VARIANT(pcops_voxel_count)(pcops_context* ctx, const pcops_voxel_count_args* a) {
-  search work = {.job = link_job_for(ctx, &a->from), .levels = (int)a->levels};
+  search work = {.job = link_job_for(ctx, &a->from, a->shapes, a->levels),
+                 .levels = (int)a->levels};
   PCOPS_TRY(link_job_allocate(ctx, &work.job, a->levels, 0, NULL));
   find_leaders(ctx, &work);
   for (int level = 0; level < a->levels; level++) a->counts[level] = work.counts[level];
@@ -96,7 +97,7 @@ static void link_chunk(void* state, int64_t begin, int64_t end, int worker) {
 }
 
 pcops_status PCOPS_VARIANT(pcops_link_voxels)(pcops_context* ctx, const pcops_link_voxels_args* a) {
-  search work = {.job = link_job_for(ctx, &a->from), .levels = 1, .args = a};
+  search work = {.job = link_job_for(ctx, &a->from, a->shape, 1), .levels = 1, .args = a};
   work.job.checked = a->checked;
   int32_t* spare = NULL;
   const int64_t item_words = sizeof(labelled_voxel) / sizeof(int32_t);

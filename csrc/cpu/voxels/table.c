@@ -25,8 +25,9 @@ static void insert_chunk(void* state, int64_t begin, int64_t end, int worker) {
       voxel_set_prefetch(work->set, voxel_load(work->set->voxels, row + VOXEL_LOOKAHEAD));
     }
     const voxel v = voxel_load(work->set->voxels, row);
-    if (work->set == &work->job->coords) filter_add(&work->job->filter, v);
-    if (!table_insert(work->job, work->set, v, row)) work->faulty = true;
+    const bool query = work->set == &work->job->queries;
+    if (!query) filter_add(&work->job->filter, v);
+    if (!table_insert(work->job, query, v, row)) work->faulty = true;
   }
 }
 
@@ -100,6 +101,11 @@ static void search_chunk(void* state, int64_t begin, int64_t end, int worker) {
   }
 }
 
+static void twins_chunk(void* state, int64_t begin, int64_t end, int worker) {
+  (void)worker;
+  for (int64_t row = begin; row < end; row++) table_finish_twin(state, row);
+}
+
 pcops_status PCOPS_VARIANT(pcops_voxel_table)(pcops_context* ctx, const pcops_voxel_table_args* a) {
   table_job job = table_job_for(ctx, a);
   size_t bytes = 0;
@@ -117,5 +123,7 @@ pcops_status PCOPS_VARIANT(pcops_voxel_table)(pcops_context* ctx, const pcops_vo
   }
   if (job.mirrored) pcops_parallel(ctx, a->query_rows, (int64_t)8 * CHUNK_ROWS, clear_chunk, &job);
   pcops_parallel(ctx, a->query_rows, CHUNK_ROWS, search_chunk, &job);
+  if (job.centre >= 0 && *job.distinct == 0)
+    pcops_parallel(ctx, a->rows, CHUNK_ROWS, twins_chunk, &job);
   return PCOPS_OK;
 }

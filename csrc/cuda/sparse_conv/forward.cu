@@ -40,15 +40,14 @@ __global__ void __launch_bounds__(kThreads)
   const int64_t first_in = (line / layout.columns * layout.pieces + piece) * kPieceElements<T>;
   const int64_t out = layout.permuted ? output_column<T>(column) : column;
   const int64_t k = a.adjoint && a.map.symmetric ? a.map.offsets - 1 - blockIdx.y : blockIdx.y;
-  const int64_t start =
-      k * a.channels_in * a.channels_out + (a.adjoint ? out * a.channels_in : out);
-  const int64_t stride = a.adjoint ? 1 : a.channels_out;
+  const weight_strides strides = strides_of_weight(&a);
+  const int64_t start = k * strides.offset + out * strides.out;
   Pack<T> values;
 #pragma unroll
   for (int i = 0; i < kPieceElements<T>; i++) {
     const bool exists = first_in + i < a.channels_in && out < a.channels_out;
     Real<T> value =
-        exists ? parameter<T>(a.weight, a.weight_dtype, start + (first_in + i) * stride) : 0;
+        exists ? parameter<T>(a.weight, a.weight_dtype, start + (first_in + i) * strides.in) : 0;
     if constexpr (std::is_same_v<T, float>) value = a.tf32 ? rounded_to_tf32(value) : value;
     values.at[i] = static_cast<T>(value);
   }

@@ -9,7 +9,8 @@ constexpr int kThreads = 256, kColumns = 4;
 // blockIdx.y is the offset, and threadIdx.y takes every blockDim.y-th of its slots.
 template <typename T>
 __global__ void __launch_bounds__(kThreads)
-    add_slots(WeightGradient g, int64_t channels_in, int channels_out, T* grad_weight) {
+    add_slots(WeightGradient g, int64_t channels_in, int channels_out, weight_strides strides,
+              T* grad_weight) {
   using Sums = Pack<Real<T>, kColumns>;
   __shared__ Sums thread_sums[kThreads];
   const int row_packs = g.padded_out / kColumns;
@@ -39,10 +40,10 @@ __global__ void __launch_bounds__(kThreads)
   __syncthreads();
   if (!exists || threadIdx.y != 0) return;
   for (int y = 1; y < blockDim.y; y++) add(thread_sums[y * blockDim.x + threadIdx.x]);
-  T* to = grad_weight + (blockIdx.y * channels_in + in) * channels_out + out;
+  T* to = grad_weight + blockIdx.y * strides.offset + in * strides.in + out * strides.out;
 #pragma unroll
   for (int i = 0; i < kColumns; i++) {
-    if (out + i < channels_out) to[i] = static_cast<T>(sums.at[i]);
+    if (out + i < channels_out) to[i * strides.out] = static_cast<T>(sums.at[i]);
   }
 }
 
@@ -114,9 +115,11 @@ extern "C" pcops_status pcops_sparse_weight_grad_cuda(pcops_context* ctx,
   unsigned across = kThreads;
   while (across > 32 && packs * g.offsets < across * device.multiprocessors * 16) across /= 2;
   const dim3 grid(blocks_for(packs, across), g.offsets), block(across, kThreads / across);
+  const weight_strides strides =
+      layer_strides(g.offsets, a->channels_in, a->channels_out, a->outputs_first);
   return with_floating(ctx, a->weight_dtype, [&](auto type) {
     using T = decltype(type);
     return launch(ctx, add_slots<T>, {grid, block}, g, a->channels_in,
-                  static_cast<int>(a->channels_out), static_cast<T*>(a->grad_weight));
+                  static_cast<int>(a->channels_out), strides, static_cast<T*>(a->grad_weight));
   });
 }

@@ -96,7 +96,7 @@ __global__ void __launch_bounds__(kSortThreads, 1)
 
 extern "C" pcops_status pcops_voxel_count_cuda(pcops_context* ctx,
                                                const pcops_voxel_count_args* a) {
-  link_job job = link_job_for(ctx, &a->from);
+  link_job job = link_job_for(ctx, &a->from, a->shapes, a->levels);
   const auto levels = static_cast<int>(a->levels);
   PCOPS_TRY(link_job_allocate(ctx, &job, levels, 0, nullptr));
   PCOPS_TRY(launch(ctx, expand_levels, {blocks_for(a->from.rows, kThreads), kThreads}, job, levels,
@@ -107,7 +107,7 @@ extern "C" pcops_status pcops_voxel_count_cuda(pcops_context* ctx,
 
 extern "C" pcops_status pcops_link_voxels_cuda(pcops_context* ctx,
                                                const pcops_link_voxels_args* a) {
-  link_job job = link_job_for(ctx, &a->from);
+  link_job job = link_job_for(ctx, &a->from, a->shape, 1);
   job.checked = a->checked;
   VoxelSort sort(a->count);
   int32_t* spare = nullptr;

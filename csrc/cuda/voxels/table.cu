@@ -17,12 +17,12 @@ __global__ void __launch_bounds__(kThreads) insert_voxels(const __grid_constant_
       job.args.table[k * n + row] = k == job.searched ? row : -1;
     }
     if (job.queries.buckets > 0) {
-      table_insert(&job, &job.queries, voxel_load(job.args.queries, row), row);
+      table_insert(&job, true, voxel_load(job.args.queries, row), row);
     }
   }
   if (row >= job.args.rows) return;
   filter_add(&job.filter, v);
-  table_insert(&job, &job.coords, v, row);
+  table_insert(&job, false, v, row);
 }
 
 // A warp takes 32 queries and one box. Their likely neighbours are queued, so that the lanes share
@@ -86,6 +86,10 @@ __global__ void __launch_bounds__(32 * kSearchWarps)
   }
 }
 
+__global__ void __launch_bounds__(kThreads) finish_twins(const __grid_constant__ table_job job) {
+  if (*job.distinct == 0 && thread_index() < job.args.rows) table_finish_twin(&job, thread_index());
+}
+
 }  // namespace
 
 extern "C" pcops_status pcops_voxel_table_cuda(pcops_context* ctx,
@@ -104,7 +108,8 @@ extern "C" pcops_status pcops_voxel_table_cuda(pcops_context* ctx,
   const dim3 grid(blocks_for(a->query_rows, 32 * kSearchWarps),
                   table_boxes(&job, 0) * boxes_y * boxes_z);
   const Shape shape = {grid, 32 * kSearchWarps, kSearchWarps * room * sizeof(int32_t)};
-  return launch(ctx, search_voxels, shape, job, boxes_y, boxes_z, room);
+  PCOPS_TRY(launch(ctx, search_voxels, shape, job, boxes_y, boxes_z, room));
+  return job.centre < 0 ? PCOPS_OK : launch(ctx, finish_twins, {blocks, kThreads}, job);
 }
 
 }  // namespace pcops
