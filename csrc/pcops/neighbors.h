@@ -11,7 +11,7 @@
 typedef struct {
   int64_t batch, dim;          // dim is from 1 to 2^31 - 1
   pcops_dtype dtype;           // PCOPS_F32 or PCOPS_F64, of every floating array
-  pcops_clouds query, points;  // each with fewer than 2^31 rows in all
+  pcops_clouds query, points;  // both padded or both packed, each with fewer than 2^31 rows
 } pcops_cloud_pairs;
 
 // The k nearest points of each query, by distance and then index, padded with inf and -1.
@@ -23,7 +23,7 @@ typedef struct {
 } pcops_knn_args;
 
 // The k lowest indices with min_radius² <= d² < radius², ascending, padded with -1. The radii are
-// rounded to `dtype` and then squared. `dim` is 3.
+// rounded to `dtype` and then squared.
 typedef struct {
   pcops_cloud_pairs pairs;
   int64_t k;
@@ -33,7 +33,7 @@ typedef struct {
 } pcops_ball_query_args;
 
 // The gradient of the sum of grad * |query - points[idx]|², to which an index of -1 adds nothing.
-// Lengths are not read.
+// Lengths are not read. If a cloud's one `grad` is NaN, so is every row of its `grad_query`.
 typedef struct {
   pcops_cloud_pairs pairs;
   int64_t k;
@@ -46,7 +46,8 @@ typedef struct {
 } pcops_knn_backward_args;
 
 // Side 0 is `query` and side 1 is `points`. A side's mean runs over those of its points that have a
-// nearest neighbour on the other side, and is 0 if none has.
+// nearest neighbour on the other side, and is 0 if none has. But a pair's distance and weights are
+// NaN if either cloud has an infinite coordinate, or has points and no finite one.
 typedef struct {
   pcops_cloud_pairs pairs;
   void* distance;   // (batch): the sum of both sides' mean squared distances

@@ -43,6 +43,11 @@ def spoiled(cloud):
     return cloud.where(torch.rand(cloud.shape) > 0.1, bad)
 
 
+def with_gaps(cloud):
+    cloud[:, 1::7, 1] = math.nan
+    return cloud
+
+
 def with_outlier(cloud):
     cloud[:, cloud.shape[1] // 2] = 2.0**40
     return cloud
@@ -124,14 +129,18 @@ def test_other_dimensions(backend, dtype, dim):
     query, points = (torch.randint(0, 9, (2, n, dim)).to(dtype) for n in (67, 1301))
     query[0, 3, -1] = points[1, 9, 0] = math.inf
     query[1, 5, 0] = points[0, 2, -1] = math.nan
+    balls = [(0, 3 * dim**0.5, 5), (2, 3.5 * dim**0.5, 50), (0, 4 * dim**0.5, 400)]
+    balls = [(inner, round(outer), k) for inner, outer, k in balls]
     lengths = {"query_lengths": torch.tensor([67, 20]), "lengths": torch.tensor([1301, 130])}
-    assert_searches_as_reference(backend, query, points, (1, 20, 40, 300), rows=67, **lengths)
+    assert_searches_as_reference(
+        backend, query, points, (1, 20, 40, 300), balls, rows=67, **lengths
+    )
 
 
 @pytest.mark.parametrize("dim", [3, 5])
 def test_k_has_no_ceiling(backend, dim):
     query, points = steps(2, 5, dim).floor(), steps(2, 17_000, dim).floor()
-    balls = [(0, 20, 5000), (0, 6, 20_000)] if dim == 3 else []
+    balls = [(0, 20, 5000), (0, 6, 20_000)]
     assert_searches_as_reference(backend, query, points, (1500, 17_010), balls)
 
 
@@ -234,7 +243,8 @@ def test_gpu_kernels_in_brief(deterministic):
         torch.use_deterministic_algorithms(in_order)
         results = []
         for device in ("cuda", "cpu"):
-            clouds = [x[:, :n].to(device).requires_grad_() for x in (query, points)]
+            clouds = [with_gaps(x[:, :n].nan_to_num(0, 0, 0)) for x in (query, points)]
+            clouds = [x.to(device).requires_grad_() for x in clouds]
             distance = chamfer_distance(*clouds)
             results.append((distance, *torch.autograd.grad(distance, clouds)))
         for found, expected in zip(*results, strict=True):
@@ -315,7 +325,7 @@ def test_empty_inputs(device, dim, b, m, n, k):
     clouds = [torch.rand(b, size, dim, device=device, requires_grad=True) for size in (m, n)]
     dist2, idx = knn(*clouds, k)
     assert_equal((dist2, idx), (torch.full((b, m, k), math.inf), torch.full((b, m, k), -1)))
-    assert_equal(ball_query(*(x[..., :3] for x in clouds), 1, k), idx)
+    assert_equal(ball_query(*clouds, 1, k), idx)
     assert_equal(torch.autograd.grad(dist2.sum(), clouds), [torch.zeros_like(x) for x in clouds])
     if k:
         assert_equal(chamfer_distance(*clouds, reduction="none"), torch.zeros(b))
@@ -323,7 +333,7 @@ def test_empty_inputs(device, dim, b, m, n, k):
 
 @pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
 def test_chamfer_skips_unusable_points_and_empty_sides(device, reduction):
-    clouds = [spoiled(torch.randn(3, n, 3, dtype=torch.float64)) for n in (5000, 70)]
+    clouds = [with_gaps(torch.randn(3, n, 3, dtype=torch.float64)) for n in (5000, 70)]
     lengths = torch.tensor([5000, 0, 17]), torch.tensor([60, 70, 1])
 
     def differentiate(function, a, b, a_lengths, b_lengths):
@@ -396,7 +406,6 @@ def test_bad_arguments():
         (TypeError, "points", lambda: knn(points, points.double(), 1)),
         (ValueError, "points", lambda: nearest_neighbor(points, points[..., :2])),
         (ValueError, "coordinates", lambda: knn(points[..., :0], points[..., :0], 1)),
-        (ValueError, "query", lambda: ball_query(points[..., :2], points[..., :2], 1, 1)),
         (ValueError, "radius", lambda: ball_query(points, points, math.nan, 1)),
         (TypeError, "radius", lambda: ball_query(points, points, "1", 1)),
         (ValueError, "min_radius", lambda: ball_query(points, points, 1, 1, min_radius=2)),

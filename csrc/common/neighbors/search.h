@@ -8,6 +8,20 @@
 // Ranks after every real index, and is written out as -1.
 enum { PCOPS_NO_POINT = INT32_MAX };
 
+// kNN or ball query, for the kernels that serve both. A ball query is a kNN among the points in the
+// ball, all of which count as equally near, and has no `dist2`.
+typedef struct {
+  pcops_knn_args knn;
+  bool is_ball, keep_coincident;
+  double min_radius, radius;
+} pcops_search_args;
+
+static inline pcops_search_args pcops_ball_search(const pcops_ball_query_args* a) {
+  const pcops_search_args search = {
+      {a->pairs, a->k, NULL, a->idx}, true, a->keep_coincident, a->min_radius, a->radius};
+  return search;
+}
+
 // The first step of pcops_chamfer: two searches with k = 1, whose clouds are swapped.
 typedef struct {
   pcops_knn_args from[2];
@@ -23,7 +37,15 @@ typedef struct {
 PCOPS_INLINE bool pcops_is_self_search(const pcops_cloud_pairs* pairs) {
   const pcops_clouds *a = &pairs->query, *b = &pairs->points;
   return a->data == b->data && a->size == b->size && a->lengths.data == b->lengths.data &&
-         a->lengths.dtype == b->lengths.dtype;
+         a->lengths.dtype == b->lengths.dtype && a->ptr.data == b->ptr.data;
+}
+
+// The place of a caller's `index` in the cloud of `n` rows that starts at the index `first`, or -1.
+// Anything outside the cloud but -1 itself is reported.
+PCOPS_INLINE int64_t pcops_neighbor_in_cloud(int64_t index, int64_t first, int64_t n,
+                                             pcops_fault_flag flag) {
+  if (index >= first && index - first < n) return index - first;
+  return pcops_checked_index(index, 0, flag);
 }
 
 // A ball that holds much of its cloud fills sooner by reading points in order than through the

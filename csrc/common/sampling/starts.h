@@ -9,7 +9,7 @@
 typedef pcops_furthest_point_sample_args sampling_args;
 
 PCOPS_INLINE pcops_clouds sampling_clouds(const sampling_args* a) {
-  const pcops_clouds clouds = {a->n, a->points, a->lengths};
+  const pcops_clouds clouds = {a->n, a->points, a->lengths, {NULL, PCOPS_I64}, 0};
   return clouds;
 }
 

@@ -13,11 +13,13 @@ typedef struct {
 // Adds the terms of one query's neighbours to its own gradient or to theirs.
 PCOPS_INLINE void pull(const job* work, int64_t b, int64_t row, int64_t dim, bool to_points) {
   const pcops_knn_backward_args* args = work->args;
-  const int64_t first = cloud_first_row(&args->pairs.points, b),
-                n = cloud_rows(&args->pairs.points, b);
+  const pcops_clouds* points = &args->pairs.points;
+  const int64_t first = cloud_first_row(points, b), n = cloud_rows(points, b);
+  const int64_t first_index = cloud_first_index(points, b);
   const real* query = (const real*)args->pairs.query.data + row * dim;
   for (int64_t slot = row * args->k; slot < (row + 1) * args->k; slot++) {
-    const int64_t index = pcops_checked_index(pcops_index_at(args->idx, slot), n, work->fault);
+    const int64_t index =
+        pcops_neighbor_in_cloud(pcops_index_at(args->idx, slot), first_index, n, work->fault);
     if (index < 0) continue;
     const real scale =
         (real)(to_points ? -2 : 2) * ((const real*)args->grad)[args->grad_per_cloud ? b : slot];
@@ -28,14 +30,22 @@ PCOPS_INLINE void pull(const job* work, int64_t b, int64_t row, int64_t dim, boo
   }
 }
 
+// Starts the gradient of some rows of cloud b at 0, or at NaN if the whole cloud's weight is that.
+static void clear(const pcops_knn_backward_args* args, int64_t b, real* sums, int64_t rows) {
+  const bool diverged = args->grad_per_cloud && isnan(((const real*)args->grad)[b]);
+  for (int64_t i = 0; i < rows * args->pairs.dim; i++) sums[i] = diverged ? NAN : 0;
+}
+
 static void pull_queries(void* state, int64_t begin, int64_t end, int worker) {
   (void)worker;
   const job* work = state;
-  const int64_t dim = work->args->pairs.dim;
-  memset((real*)work->args->grad_query + begin * dim, 0,
-         (size_t)((end - begin) * dim) * sizeof(real));
-  for (int64_t row = begin; row < end; row++)
-    pull(work, cloud_of_row(&work->args->pairs.query, row), row, dim, false);
+  const pcops_cloud_pairs* pairs = &work->args->pairs;
+  for (int64_t row = begin; row < end;) {
+    const int64_t b = cloud_of_row(&pairs->query, pairs->batch, row);
+    const int64_t last = pcops_min(end, cloud_first_row(&pairs->query, b + 1));
+    clear(work->args, b, (real*)work->args->grad_query + row * pairs->dim, last - row);
+    for (; row < last; row++) pull(work, b, row, pairs->dim, false);
+  }
 }
 
 // One thread takes a whole cloud, which fixes the order of every sum.
@@ -57,7 +67,9 @@ pcops_status PCOPS_VARIANT(pcops_knn_backward)(pcops_context* ctx,
   job work = {args, ctx->fault};
   const int64_t batch = args->pairs.batch, m = args->pairs.query.size;
   const int64_t rows_per_chunk = 16384 / ((args->k + 1) * args->pairs.dim);
-  if (args->grad_query) pcops_parallel(ctx, batch * m, rows_per_chunk, pull_queries, &work);
+  if (args->grad_query)
+    pcops_parallel(ctx, clouds_rows(&args->pairs.query, batch), rows_per_chunk, pull_queries,
+                   &work);
   if (args->grad_points) pcops_parallel(ctx, batch, rows_per_chunk / (m + 1), pull_points, &work);
   return PCOPS_OK;
 }

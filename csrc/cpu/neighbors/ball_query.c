@@ -1,4 +1,5 @@
-// Ball query: reads points in order while that fills a ball quickly, and then walks the tree.
+// Ball query in up to three dimensions: reads points in order while that fills a ball quickly, and
+// then walks the tree.
 //
 // Variants: f32 f64
 #include "cpu/neighbors/search.h"
@@ -9,9 +10,7 @@ enum { BALL_PROBE = 64 };
 PCOPS_INLINE void scan_ball(search* s, const leaf* points) {
   unsigned inside = 0;
   for (int i = 0; i < LEAF_POINTS; i += LANES) {
-    const vreal d = measure_points(points, i, s->query);
-    inside |= vbits((vle(vsplat(s->inner), d) & vlt(d, vsplat(s->outer))) | vle(d, vsplat(s->core)))
-              << i;
+    inside |= vbits(in_ball(s->shape, measure_points(points, i, s->query))) << i;
   }
   for (; inside; inside &= inside - 1) {
     const int32_t index = points->index[__builtin_ctz(inside)];
@@ -36,15 +35,16 @@ static void descend_ball(search* s, int level, int64_t place) {
 }
 
 // Writes the ball's indices and returns their number.
-static int64_t find_ball(search* s, const real* points, int32_t length, int64_t k, int64_t* idx) {
+PCOPS_INLINE int64_t find_ball(search* s, const real* points, int64_t dim, int32_t length,
+                               int64_t k, int64_t* idx) {
   int64_t count = 0;
   int32_t i = 0;
   do {
     for (const int64_t end = pcops_min((int64_t)i + BALL_PROBE, length); i < end && count < k;
          i++) {
-      const real d = dist2_between(s->query, load_point(points + (int64_t)i * 3, 3));
+      const real d = dist2_between(s->query, load_point(points + i * dim, dim));
       idx[count] = i;
-      count += ((s->inner <= d) & (d < s->outer)) | (d <= s->core);
+      count += ((s->shape.inner <= d) & (d < s->shape.outer)) | (d <= s->shape.core);
     }
     if (count == k || i == length) return count;
   } while (pcops_ball_is_dense((int)count, i, length, (int)k));
@@ -59,18 +59,21 @@ static int64_t find_ball(search* s, const real* points, int32_t length, int64_t 
 
 static void search_cloud(const job* work, search s, int64_t b, int64_t begin, int64_t end) {
   const pcops_ball_query_args* a = work->args;
-  const real* points = CLOUD_POINTS(real, &a->pairs.points, b, 3);
+  const int64_t dim = a->pairs.dim, first_index = cloud_first_index(&a->pairs.points, b);
+  const real* points = CLOUD_POINTS(real, &a->pairs.points, b, dim);
   const int32_t length = (int32_t)cloud_length(&a->pairs.points, b, work->fault);
   const int64_t first_row = cloud_first_row(&a->pairs.query, b);
-  s.inner = (real)a->min_radius * (real)a->min_radius;
-  s.outer = (real)a->radius * (real)a->radius;
-  s.core = a->keep_coincident ? 0 : -1;
+  s.shape = ball_of(a->min_radius, a->radius, a->keep_coincident);
   for (int64_t place = begin; place < end; place++) {
     const int64_t row = first_row + work->queries.order[first_row + place];
-    s.query = load_point((const real*)a->pairs.query.data + row * 3, 3);
+    s.query = load_point((const real*)a->pairs.query.data + row * dim, dim);
     int64_t* idx = a->idx + row * a->k;
-    const int64_t count =
-        place < work->queries.usable[b] ? find_ball(&s, points, length, work->k, idx) : 0;
+    int64_t count = 0;
+    if (place < work->queries.usable[b]) {
+      count = dim == 3 ? find_ball(&s, points, 3, length, work->k, idx)
+                       : find_ball(&s, points, dim, length, work->k, idx);
+    }
+    for (int64_t i = 0; first_index > 0 && i < count; i++) idx[i] += first_index;
     memset(idx + count, -1, (size_t)(a->k - count) * sizeof *idx);
   }
 }
@@ -83,9 +86,9 @@ pcops_status PCOPS_VARIANT(pcops_ball_query)(pcops_context* ctx,
   cloud_order orders[2];
   PCOPS_TRY(order_both(ctx, pairs, kernel == CPU_BALL_QUERY_SORTED, orders));
   job work = {.pairs = pairs, .args = args, .search_cloud = search_cloud, .queries = orders[1]};
-  PCOPS_TRY(PCOPS_VARIANT(pcops_index_clouds)(ctx, &pairs->points, pairs->batch, 3, orders[0],
-                                              &work.index));
-  const int64_t slots = cloud_first_row(&pairs->query, pairs->batch) * args->k;
+  PCOPS_TRY(PCOPS_VARIANT(pcops_index_clouds)(ctx, &pairs->points, pairs->batch, pairs->dim,
+                                              orders[0], &work.index));
+  const int64_t slots = clouds_rows(&pairs->query, pairs->batch) * args->k;
   pcops_prefer_huge_pages(args->idx, slots * (int64_t)sizeof(int64_t));
   return search_each_query(ctx, work, args->k);
 }

@@ -25,7 +25,8 @@ static inline bool knn_can_run(pcops_kernel kernel, const pcops_knn_args* a) {
 
 static inline pcops_kernel fastest_knn(const pcops_knn_args* a) {
   if (!many_queries(&a->pairs)) return CPU_KNN_UNSORTED;
-  const bool dense = SPARSE_QUERIES * a->pairs.query.size >= a->pairs.points.size;
+  const bool dense = SPARSE_QUERIES * clouds_rows(&a->pairs.query, a->pairs.batch) >=
+                     clouds_rows(&a->pairs.points, a->pairs.batch);
   return dense && knn_can_run(CPU_KNN_PACKETS, a) ? CPU_KNN_PACKETS : CPU_KNN_SORTED;
 }
 

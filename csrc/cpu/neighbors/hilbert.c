@@ -214,61 +214,66 @@ static void sort_with_threads(const pcops_context* ctx, shared_sort s) {
 
 typedef struct {
   pcops_clouds clouds;
-  int64_t dim;
+  int64_t dim, rows;
+  int threads;
   pcops_fault_flag fault;
-  item* items;  // (workers, 2, size), or NULL to leave the points in their order
+  item* items;     // 2 for each row, or NULL to leave the points in their order
+  bool by_worker;  // `items` is (workers, 2, size) instead, which is less
   cloud_order result;
 } job;
 
+// How many threads share the sort of a cloud. That gains less than its threads, so it pays only for
+// a cloud that holds much of the batch.
+static int64_t sorting_threads(const job* work, int64_t rows) {
+  const int64_t parts = pcops_min(pcops_min(work->threads, rows / PART_POINTS), MAX_PARTS);
+  const bool shared = 4 * rows > 3 * work->rows || (parts >= 8 && 5 * rows >= 2 * work->rows);
+  return shared && parts >= 2 ? parts : 1;
+}
+
 static void order_range(void* state, int64_t begin, int64_t end, int worker) {
   const job* work = state;
-  const int64_t size = work->clouds.size, dim = work->dim;
+  const int64_t dim = work->dim;
   for (int64_t b = begin; b < end; b++) {
     const cloud from = {CLOUD_POINTS(real, &work->clouds, b, dim), dim};
     const int64_t length = cloud_length(&work->clouds, b, work->fault);
-    int32_t* order = work->result.order + cloud_first_row(&work->clouds, b);
+    const int64_t first = cloud_first_row(&work->clouds, b), rows = cloud_rows(&work->clouds, b);
+    int32_t* order = work->result.order + first;
     int32_t usable = 0;
-    const int64_t rows = cloud_rows(&work->clouds, b);
     for (int64_t i = 0, last = rows; i < rows; i++) {
       order[i < length && all_finite(from.data + i * dim, dim) ? usable++ : --last] = (int32_t)i;
     }
     work->result.usable[b] = usable;
-    if (work->items && usable > LEAF_POINTS) {
-      item* items = work->items + 2 * size * worker;
-      sort_along_curve(from, order, usable, items, items + size, 0);
+    if (work->items && usable > LEAF_POINTS && sorting_threads(work, rows) == 1) {
+      item* items = work->items + 2 * (work->by_worker ? work->clouds.size * worker : first);
+      sort_along_curve(from, order, usable, items, items + rows, 0);
     }
   }
-}
-
-static pcops_status order_one_by_one(pcops_context* ctx, job* work, int64_t batch, int64_t parts) {
-  const int64_t size = work->clouds.size;
-  item* items;
-  PCOPS_TRY_ALLOCATE(ctx, items, 3 * size);
-  pcops_parallel(ctx, batch, 1, order_range, work);
-  for (int64_t b = 0; b < batch; b++) {
-    const shared_sort s = {.from = {CLOUD_POINTS(real, &work->clouds, b, work->dim), work->dim},
-                           .order = work->result.order + cloud_first_row(&work->clouds, b),
-                           .count = work->result.usable[b],
-                           .parts = parts,
-                           .items = items};
-    if (s.count > LEAF_POINTS) sort_with_threads(ctx, s);
-  }
-  return PCOPS_OK;
 }
 
 pcops_status PCOPS_VARIANT(pcops_order_clouds)(pcops_context* ctx, const pcops_clouds* clouds,
                                                int64_t batch, int64_t dim, bool along_curve,
                                                cloud_order* result) {
-  job work = {.clouds = *clouds, .dim = dim, .fault = ctx->fault};
-  PCOPS_TRY_ALLOCATE(ctx, result->usable, batch * (clouds->size + 1));
+  const int64_t rows = clouds_rows(clouds, batch), size = clouds->size;
+  job work = {
+      .clouds = *clouds, .dim = dim, .rows = rows, .threads = ctx->threads, .fault = ctx->fault};
+  PCOPS_TRY_ALLOCATE(ctx, result->usable, batch + rows);
   result->order = result->usable + batch;
   work.result = *result;
-  const int64_t parts = pcops_min(pcops_min(ctx->threads, clouds->size / PART_POINTS), MAX_PARTS);
-  // Sharing a sort gains less than its threads, so a thread to a cloud soon wins.
-  const bool shared = (batch == 1 && parts >= 2) || (batch == 2 && parts >= 8);
-  if (along_curve && shared) return order_one_by_one(ctx, &work, batch, parts);
-  if (along_curve)
-    PCOPS_TRY_ALLOCATE(ctx, work.items, pcops_min(ctx->threads, batch) * 2 * clouds->size);
-  pcops_parallel(ctx, batch, 1024 / pcops_max(clouds->size, 1), order_range, &work);
+  const bool shared = along_curve && sorting_threads(&work, size) > 1;
+  if (along_curve) {
+    work.by_worker = ctx->threads * size < rows;
+    const int64_t alone = 2 * (work.by_worker ? ctx->threads * size : rows);
+    PCOPS_TRY_ALLOCATE(ctx, work.items, pcops_max(alone, shared ? 3 * size : 0));
+  }
+  pcops_parallel(ctx, batch, 1024 / pcops_max(size, 1), order_range, &work);
+  for (int64_t b = 0; shared && b < batch; b++) {
+    const int64_t parts = sorting_threads(&work, cloud_rows(clouds, b));
+    if (parts == 1 || result->usable[b] <= LEAF_POINTS) continue;
+    sort_with_threads(ctx, (shared_sort){.from = {CLOUD_POINTS(real, clouds, b, dim), dim},
+                                         .order = result->order + cloud_first_row(clouds, b),
+                                         .count = result->usable[b],
+                                         .parts = parts,
+                                         .items = work.items});
+  }
   return PCOPS_OK;
 }

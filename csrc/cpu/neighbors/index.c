@@ -5,13 +5,13 @@
 
 #include "cpu/base/parallel.h"
 
+enum { NODE_POINTS = NODE_CHILDREN * LEAF_POINTS };
+
 typedef struct {
   pcops_clouds clouds;
-  int64_t dim;
+  int64_t batch, dim;
   cloud_order order;
-  spatial_index index;
-  leaf* leaves;
-  node* nodes;
+  spatial_index* each;
 } job;
 
 static void set_empty(node* parent, int child) {
@@ -54,18 +54,20 @@ static void fill_leaf(leaf* to, const real* data, int64_t dim, const int32_t* or
 static void fill_lowest_nodes(void* state, int64_t begin, int64_t end, int worker) {
   (void)worker;
   const job* work = state;
-  const int64_t width = work->index.level_start[1];
   for (int64_t task = begin; task < end; task++) {
-    const int64_t b = task / width, i = task % width;
+    const int64_t b = cloud_of_tile(&work->clouds, work->batch, task, NODE_POINTS);
+    const int64_t i = task - cloud_first_tile(&work->clouds, b, NODE_POINTS);
+    const spatial_index* index = work->each + b;
+    if (i >= index->level_start[1]) continue;
     const real* data = CLOUD_POINTS(real, &work->clouds, b, work->dim);
-    node* parent = work->nodes + b * work->index.node_count + i;
+    node* parent = (node*)index->nodes + i;
     for (int child = 0; child < NODE_CHILDREN; child++) {
       const int64_t place = i * NODE_CHILDREN + child, start = place * LEAF_POINTS;
       if (start >= work->order.usable[b]) {
         set_empty(parent, child);
         continue;
       }
-      leaf* to = work->leaves + b * work->index.leaf_count + place;
+      leaf* to = (leaf*)index->leaves + place;
       fill_leaf(to, data, work->dim, work->order.order + cloud_first_row(&work->clouds, b) + start,
                 work->order.usable[b] - start);
       set_child(parent, child, (const real*)to->at, (const real*)to->at, to->index, LEAF_POINTS);
@@ -73,7 +75,8 @@ static void fill_lowest_nodes(void* state, int64_t begin, int64_t end, int worke
   }
 }
 
-static void fill_upper_nodes(const spatial_index* index, node* nodes) {
+static void fill_upper_nodes(const spatial_index* index) {
+  node* nodes = (node*)index->nodes;
   for (int level = 1; level < index->levels; level++) {
     const int64_t below = index->level_start[level - 1], start = index->level_start[level];
     for (int64_t i = 0; i < pcops_round_up(start - below, NODE_CHILDREN); i++) {
@@ -90,24 +93,40 @@ static void fill_upper_nodes(const spatial_index* index, node* nodes) {
   }
 }
 
+static spatial_index plan_levels(int64_t size) {
+  spatial_index index = {.leaf_count = pcops_max(pcops_ceil_div(size, LEAF_POINTS), 1)};
+  int64_t width = index.leaf_count;
+  do {
+    width = pcops_ceil_div(width, NODE_CHILDREN);
+    index.node_count += width;
+    index.level_start[++index.levels] = index.node_count;
+  } while (width > 1);
+  return index;
+}
+
 pcops_status PCOPS_VARIANT(pcops_index_clouds)(pcops_context* ctx, const pcops_clouds* clouds,
                                                int64_t batch, int64_t dim, cloud_order order,
                                                spatial_index* result) {
-  job work = {.clouds = *clouds, .dim = dim, .order = order};
-  spatial_index* index = &work.index;
-  index->leaf_count = pcops_max(pcops_ceil_div(clouds->size, LEAF_POINTS), 1);
-  int64_t width = index->leaf_count;
-  do {
-    width = pcops_ceil_div(width, NODE_CHILDREN);
-    index->node_count += width;
-    index->level_start[++index->levels] = index->node_count;
-  } while (width > 1);
-  PCOPS_TRY_ALLOCATE(ctx, work.leaves, batch * index->leaf_count);
-  PCOPS_TRY_ALLOCATE(ctx, work.nodes, batch * index->node_count);
-  pcops_parallel(ctx, batch * index->level_start[1], 16, fill_lowest_nodes, &work);
-  for (int64_t b = 0; b < batch; b++) fill_upper_nodes(index, work.nodes + b * index->node_count);
-  index->leaves = work.leaves;
-  index->nodes = work.nodes;
-  *result = *index;
+  job work = {.clouds = *clouds, .batch = batch, .dim = dim, .order = order};
+  PCOPS_TRY_ALLOCATE(ctx, work.each, batch + 1);
+  int64_t leaves = 0, nodes = 0;
+  for (int64_t b = 0; b < batch; b++) {
+    work.each[b] = plan_levels(cloud_rows(clouds, b));
+    leaves += work.each[b].leaf_count;
+    nodes += work.each[b].node_count;
+  }
+  work.each[batch] = (spatial_index){0};
+  PCOPS_TRY_ALLOCATE(ctx, work.each->leaves, leaves);
+  PCOPS_TRY_ALLOCATE(ctx, work.each->nodes, nodes);
+  for (spatial_index* index = work.each; index < work.each + batch; index++) {
+    index[1].leaves = index->leaves + index->leaf_count;
+    index[1].nodes = index->nodes + index->node_count;
+  }
+  pcops_parallel(ctx, clouds_tiles(clouds, batch, NODE_POINTS), 16, fill_lowest_nodes, &work);
+  for (int64_t b = 0; b < batch; b++) fill_upper_nodes(work.each + b);
+  *result = plan_levels(clouds->size);
+  result->leaves = work.each->leaves;
+  result->nodes = work.each->nodes;
+  result->clouds = work.each;
   return PCOPS_OK;
 }

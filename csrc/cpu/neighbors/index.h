@@ -25,17 +25,22 @@ typedef struct {
 } node;
 
 // Child c of node i is leaf i * NODE_CHILDREN + c on level 0, and above it that node of the level
-// below. The last level is one node. The counts are those of one cloud.
-typedef struct {
+// below. The last level is one node. The counts are those of one cloud, and never 0.
+//
+// The index of a batch has the counts of its largest cloud, and `clouds[b]` is that of cloud b. The
+// clouds' leaves lie end to end, as do their nodes, and `clouds[batch]` points past the last.
+typedef struct spatial_index spatial_index;
+struct spatial_index {
   const leaf* leaves;
   const node* nodes;
   int64_t leaf_count, node_count;
   int levels;
   int64_t level_start[MAX_LEVELS + 1];
-} spatial_index;
+  const spatial_index* clouds;
+};
 
-// Row b of `order` is a permutation that opens with the `usable[b]` finite points within the
-// cloud's length.
+// Cloud b's rows of `order` hold a permutation, counted from the cloud's start, that opens with the
+// `usable[b]` finite points within its length.
 typedef struct {
   int32_t* order;   // (batch, size)
   int32_t* usable;  // (batch)
@@ -66,7 +71,8 @@ PCOPS_INLINE point load_point(const real* row, int64_t dim) {
 
 PCOPS_INLINE real dist2_between(point a, point b) { return dist2(a.x - b.x, a.y - b.y, a.z - b.z); }
 
-// The usable points follow the curve if `along_curve`, and otherwise keep their order.
+// Both take packed clouds once they are open. The usable points follow the curve if `along_curve`,
+// and otherwise keep their order.
 pcops_status PCOPS_VARIANT(pcops_order_clouds)(pcops_context* ctx, const pcops_clouds* clouds,
                                                int64_t batch, int64_t dim, bool along_curve,
                                                cloud_order* result);

@@ -77,7 +77,7 @@ static void search_cloud(const job* work, search s, int64_t b, int64_t begin, in
     } else {
       s.best.count = 0;
     }
-    write_neighbors(&s.best, work->args, row);
+    write_neighbors(&s.best, work->args, row, cloud_first_index(&pairs->points, b));
   }
 }
 
@@ -87,7 +87,7 @@ static pcops_status search_all(pcops_context* ctx, const pcops_knn_args* a, pcop
   job work = {.pairs = pairs, .args = a, .search_cloud = search_cloud, .queries = queries};
   PCOPS_TRY(PCOPS_VARIANT(pcops_index_clouds)(ctx, &pairs->points, pairs->batch, pairs->dim, points,
                                               &work.index));
-  const int64_t slots = cloud_first_row(&pairs->query, pairs->batch) * a->k;
+  const int64_t slots = clouds_rows(&pairs->query, pairs->batch) * a->k;
   pcops_prefer_huge_pages(a->idx, slots * (int64_t)sizeof(int64_t));
   pcops_prefer_huge_pages(a->dist2, slots * (int64_t)sizeof(real));
   pcops_note_kernel(kernel);

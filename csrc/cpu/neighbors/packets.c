@@ -11,7 +11,6 @@ typedef struct {
   const pcops_knn_args* args;
   const spatial_index* index;
   cloud_order queries;
-  int64_t packets;  // in each cloud
 } job;
 
 // A neighbour for each lane.
@@ -195,13 +194,13 @@ static void load_queries(packet* p, const real* cloud, int64_t dim, const int32_
 }
 
 static void write_lane(const packet* p, int64_t lane, bool usable, const pcops_knn_args* args,
-                       int64_t row) {
+                       int64_t row, int64_t first) {
   real* distances = (real*)args->dist2 + row * p->k;
   int64_t* idx = args->idx + row * p->k;
   for (int64_t i = 0, k = p->k; i < k; i++) {
     const int64_t index = p->best[i].index[lane];
     distances[i] = usable ? p->best[i].dist2[lane] : INFINITY;
-    idx[i] = usable && index != PCOPS_NO_POINT ? index : -1;
+    idx[i] = usable && index != PCOPS_NO_POINT ? first + index : -1;
   }
 }
 
@@ -209,31 +208,34 @@ static void search_packets(void* state, int64_t begin, int64_t end, int worker) 
   (void)worker;
   const job* work = state;
   const pcops_cloud_pairs* pairs = &work->args->pairs;
-  const spatial_index* index = work->index;
-  const int64_t m = pairs->query.size;
-  packet p = {.k = work->args->k, .level_start = index->level_start};
+  packet p = {.k = work->args->k};
   for (int64_t task = begin; task < end; task++) {
-    const int64_t b = task / work->packets, first = task % work->packets * LANES;
-    const int64_t first_row = cloud_first_row(&pairs->query, b);
+    const int64_t b = cloud_of_tile(&pairs->query, pairs->batch, task, LANES);
+    const int64_t first = (task - cloud_first_tile(&pairs->query, b, LANES)) * LANES;
+    const int64_t first_row = cloud_first_row(&pairs->query, b), m = cloud_rows(&pairs->query, b);
+    const int64_t first_index = cloud_first_index(&pairs->points, b);
+    const spatial_index* index = work->index->clouds + b;
     const int32_t* order = work->queries.order + first_row + first;
     const int64_t usable = work->queries.usable[b] - first;
     for (int64_t i = 0; i < p.k; i++) {
       p.best[i] = (entries){vsplat(INFINITY), splat_index(PCOPS_NO_POINT)};
     }
     if (usable > 0) {
-      p.leaves = index->leaves + b * index->leaf_count;
-      p.nodes = index->nodes + b * index->node_count;
+      p.level_start = index->level_start;
+      p.leaves = index->leaves;
+      p.nodes = index->nodes;
       load_queries(&p, CLOUD_POINTS(real, &pairs->query, b, pairs->dim), pairs->dim, order, usable);
       descend(&p, index->levels - 1, 0);
     }
     for (int64_t lane = 0; lane < pcops_min(LANES, m - first); lane++) {
-      write_lane(&p, lane, lane < usable, work->args, first_row + order[lane]);
+      write_lane(&p, lane, lane < usable, work->args, first_row + order[lane], first_index);
     }
   }
 }
 
 void PCOPS_VARIANT(pcops_search_packets)(const pcops_context* ctx, const pcops_knn_args* args,
                                          const spatial_index* index, cloud_order queries) {
-  job work = {args, index, queries, pcops_ceil_div(args->pairs.query.size, LANES)};
-  pcops_parallel(ctx, args->pairs.batch * work.packets, 256 / (args->k + 4), search_packets, &work);
+  job work = {args, index, queries};
+  const int64_t packets = clouds_tiles(&args->pairs.query, args->pairs.batch, LANES);
+  pcops_parallel(ctx, packets, 256 / (args->k + 4), search_packets, &work);
 }

@@ -4,20 +4,20 @@
 
 #include "cpu/base/pages.h"
 #include "cpu/base/parallel.h"
+#include "cpu/neighbors/ball.h"
 #include "cpu/neighbors/choose.h"
 #include "cpu/neighbors/top_k.h"
 
 // One query's walk through one cloud's tree. kNN ranks by distance; a ball gives every point the
 // key 0, and so ranks by index.
 typedef struct {
-  const spatial_index* index;
+  const spatial_index* index;  // of this cloud
   const leaf* leaves;
   const node* nodes;
   point query;
   candidates best;
-  real inner, outer;  // of a ball, squared
-  real core;          // a ball also holds what is no further than this
-  int32_t from;       // a ball has dealt with all lower indices
+  ball shape;
+  int32_t from;  // a ball has dealt with all lower indices
 } search;
 
 PCOPS_INLINE vreal gap(const node* boxes, int axis, int child, real at) {
@@ -45,23 +45,23 @@ PCOPS_INLINE vreal measure_points(const leaf* points, int i, point q) {
 // Takes node `place` of a level, or that leaf if `level` is -1.
 typedef void (*visitor)(search* s, int level, int64_t place);
 
-// Visits the children best first, for as long as one could hold a pair under the bound. `ball` and
-// `visit` are constants, so each kind of search gets its own code.
-PCOPS_INLINE void descend(search* s, int level, int64_t place, bool ball, visitor visit) {
+// Visits the children best first, for as long as one could hold a pair under the bound. `by_index`
+// and `visit` are constants, so each kind of search gets its own code.
+PCOPS_INLINE void descend(search* s, int level, int64_t place, bool by_index, visitor visit) {
   const node* boxes = s->nodes + s->index->level_start[level] + place;
   real distances[NODE_CHILDREN];
   unsigned pending =
-      measure_children(boxes, s->query, ball ? s->outer : s->best.bound.key, distances);
+      measure_children(boxes, s->query, by_index ? s->shape.outer : s->best.bound.key, distances);
   while (pending) {
     int child = __builtin_ctz(pending);
     for (unsigned rest = pending & (pending - 1); rest; rest &= rest - 1) {
       const int i = __builtin_ctz(rest);
-      child = (ball ? boxes->first[i] < boxes->first[child] : distances[i] < distances[child])
+      child = (by_index ? boxes->first[i] < boxes->first[child] : distances[i] < distances[child])
                   ? i
                   : child;
     }
     pending &= ~(1U << child);
-    const candidate least = {ball ? 0 : distances[child], boxes->first[child]};
+    const candidate least = {by_index ? 0 : distances[child], boxes->first[child]};
     if (least.key > s->best.bound.key) return;
     if (!precedes(least, s->best.bound)) continue;
     visit(s, level - 1, place * NODE_CHILDREN + child);
@@ -84,15 +84,18 @@ struct job {
 static inline void search_range(void* state, int64_t begin, int64_t end, int worker) {
   const job* work = state;
   const pcops_clouds* queries = &work->pairs->query;
-  for (int64_t b = cloud_of_row(queries, begin); cloud_first_row(queries, b) < end; b++) {
+  for (int64_t row = begin; row < end;) {
+    const int64_t b = cloud_of_row(queries, work->pairs->batch, row);
+    const spatial_index* index = work->index.clouds + b;
     const search s = {
-        .index = &work->index,
-        .leaves = work->index.leaves + b * work->index.leaf_count,
-        .nodes = work->index.nodes + b * work->index.node_count,
+        .index = index,
+        .leaves = index->leaves,
+        .nodes = index->nodes,
         .best = make_candidates(work->storage + worker * candidates_size(work->k), work->k)};
     const int64_t first = cloud_first_row(queries, b);
-    work->search_cloud(work, s, b, pcops_max(begin - first, 0),
-                       pcops_min(end - first, cloud_rows(queries, b)));
+    const int64_t last = pcops_min(end, cloud_first_row(queries, b + 1));
+    work->search_cloud(work, s, b, row - first, last - first);
+    row = last;
   }
 }
 
@@ -110,7 +113,7 @@ static inline pcops_status order_both(pcops_context* ctx, const pcops_cloud_pair
 // Runs a job that has everything up to its `queries`.
 static inline pcops_status search_each_query(pcops_context* ctx, job work, int64_t k) {
   const pcops_cloud_pairs* pairs = work.pairs;
-  const int64_t rows = cloud_first_row(&pairs->query, pairs->batch);
+  const int64_t rows = clouds_rows(&pairs->query, pairs->batch);
   work.fault = ctx->fault;
   work.k = pcops_clamp(pairs->points.size, 1, k);
   PCOPS_TRY_ALLOCATE(ctx, work.storage, pcops_min(ctx->threads, rows) * candidates_size(work.k));

@@ -129,20 +129,18 @@ PCOPS_INLINE void prune(candidates* best) {
   if (best->count >= 2 * best->k) settle(best);
 }
 
-// Writes a settled list as one row of a kNN result.
-static inline void write_neighbors(const candidates* best, const pcops_knn_args* args,
-                                   int64_t row) {
-  real* distances = (real*)args->dist2 + row * args->k;
-  int64_t* idx = args->idx + row * args->k;
+// Writes a settled list as one row of a result, with indices that count from `first`. The distances
+// may be left out.
+static inline void write_neighbors(const candidates* best, const pcops_knn_args* args, int64_t row,
+                                   int64_t first) {
   const int64_t count = best->count, k = args->k;
-  for (int64_t i = 0; i < count; i++) {
-    distances[i] = best->list.key[i];
-    idx[i] = best->list.index[i];
-  }
-  for (int64_t i = count; i < k; i++) {
-    distances[i] = INFINITY;
-    idx[i] = -1;
-  }
+  int64_t* idx = args->idx + row * k;
+  for (int64_t i = 0; i < count; i++) idx[i] = first + best->list.index[i];
+  for (int64_t i = count; i < k; i++) idx[i] = -1;
+  if (!args->dist2) return;
+  real* distances = (real*)args->dist2 + row * k;
+  for (int64_t i = 0; i < count; i++) distances[i] = best->list.key[i];
+  for (int64_t i = count; i < k; i++) distances[i] = INFINITY;
 }
 
 #endif

@@ -28,7 +28,8 @@ template <typename T>
 __global__ void pull_queries(Args args, T* scattered, pcops_fault_flag fault) {
   const int64_t rows = cloud_first_row(&args.pairs.query, args.pairs.batch), dim = args.pairs.dim;
   for (int64_t at = thread_index(); at < rows * dim; at += thread_count()) {
-    const int64_t row = at / dim, d = at % dim, b = cloud_of_row(&args.pairs.query, row);
+    const int64_t row = at / dim, d = at % dim,
+                  b = cloud_of_row(&args.pairs.query, args.pairs.batch, row);
     T sum = 0;
 #pragma unroll 2
     for (int64_t slot = row * args.k; slot < (row + 1) * args.k; slot++) {
@@ -48,7 +49,7 @@ constexpr int kTeam = 8;
 template <typename T>
 __global__ void pull_points(Args args, InverseIndex slots) {
   const int64_t dim = args.pairs.dim;
-  const int64_t row = thread_index() / kTeam, b = cloud_of_row(&args.pairs.points, row);
+  const int64_t row = thread_index() / kTeam, b = row / args.pairs.points.size;
   if (b >= args.pairs.batch) return;
   const unsigned member = threadIdx.x % kTeam;
   const unsigned team = ((1U << kTeam) - 1) << (lane_index() - member);

@@ -200,8 +200,10 @@ pcops_status search(pcops_context* ctx, const pcops_knn_args& args, int k) {
 }  // namespace
 }  // namespace pcops
 
-extern "C" pcops_status pcops_knn_features_cuda(pcops_context* ctx, const pcops_knn_args* args) {
+extern "C" pcops_status pcops_search_features_cuda(pcops_context* ctx,
+                                                   const pcops_search_args* search_args) {
   using namespace pcops;
+  const pcops_knn_args* args = &search_args->knn;
   pcops_note_kernel(CUDA_KNN_FEATURES);
   const int k = static_cast<int>(pcops_clamp(args->pairs.points.size, 1, args->k));
   return with_real(ctx, args->pairs.dtype, [&](auto type) {
