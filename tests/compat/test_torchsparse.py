@@ -12,6 +12,7 @@ from tests.support import assert_equal, assert_rounded, golden, golden_cases, ra
 from torch_pcops.compat import torchsparse, torchsparse_backend, torchsparse_cuda
 from torch_pcops.compat.torchsparse import PointTensor, SparseTensor
 from torch_pcops.compat.torchsparse import nn as spnn
+from torch_pcops.compat.torchsparse.backbones import SparseResUNet42
 from torch_pcops.compat.torchsparse.nn import functional as F
 from torch_pcops.compat.torchsparse.nn.functional.conv import ConvolutionFunction
 from torch_pcops.compat.torchsparse.nn.utils import get_kernel_offsets
@@ -229,6 +230,68 @@ def test_a_cached_map_is_not_used_for_other_voxels(device):
     assert_rounded(layer(x).F, expected, 81)
 
 
+def test_a_cached_map_is_not_used_after_a_write(device):
+    x, weight = cloud(device), torch.randn(8, 3, 3, dtype=torch.float64, device=device)
+    coarse = F.conv3d(x, weight, 2, stride=2)
+    F.conv3d(x, weight, 2), F.conv3d(coarse, weight, 2, stride=2, transposed=True)
+    x.C[:, 0] *= -1
+    fresh, again = SparseTensor(x.F, x.C.clone()), SparseTensor(coarse.F, coarse.C, 2)
+    again.cmaps[x.s] = fresh.C
+    ups = [F.conv3d(y, weight, 2, stride=2, transposed=True).F for y in (coarse, again)]
+    assert_equal(*ups)
+    for stride in (1, 2):
+        assert_equal(*(F.conv3d(y, weight, 2, stride=stride).F for y in (x, fresh)))
+
+
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (2, 2), (3, 2), (4, 2)])
+def test_duplicate_voxels_are_their_first_rows(device, size, stride):
+    x, weight = cloud(device), torch.randn(size**3, 3, 3, dtype=torch.float64, device=device)
+    coords = torch.cat([x.C, x.C[:5]])
+
+    def there_and_back(feats, weight, coords=coords):
+        y = F.conv3d(SparseTensor(feats, coords), weight, size, stride=stride)
+        return F.conv3d(y, weight, size, stride=stride, transposed=True).F
+
+    feats, alone = torch.cat([x.F, x.F[:5] + (stride > 1)]), there_and_back(x.F, weight, x.C)
+    assert_rounded(there_and_back(feats, weight), torch.cat([alone, alone[:5]]), 192)
+    inputs = feats.requires_grad_(), weight.requires_grad_()
+    assert torch.autograd.gradcheck(there_and_back, inputs, fast_mode=True)
+
+
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (2, 2), (3, 2)])
+def test_dilation_as_the_later_commits_apply_it(device, size, stride):
+    x, weight = cloud(device), torch.randn(size**3, 3, 3, dtype=torch.float64)
+    F.apply_dilation()
+    try:
+        y = F.conv3d(x, weight.to(device), size, stride=stride, dilation=2)
+    finally:
+        F.apply_dilation(False)
+    assert_equal(y.C, F.conv3d(x, weight.to(device), size, stride=stride).C)
+    offsets = get_kernel_offsets(size, dilation=2)
+    assert_rounded(y.F, references.voxel_conv(x.F.cpu(), x.C.cpu(), weight, offsets, y.C.cpu()), 81)
+
+
+def test_synchronised_norms(device):
+    x = cloud(device)
+    model = torch.nn.Sequential(spnn.Conv3d(3, 4), spnn.BatchNorm(4)).to(x.F)
+    expected = model(x).F
+    for _ in range(2):
+        model = torch.nn.SyncBatchNorm.convert_sync_batchnorm(model)
+        assert isinstance(model[1], torch.nn.SyncBatchNorm)
+        torch.testing.assert_close(pickle.loads(pickle.dumps(model))(x).F, expected)
+    plain = torch.nn.SyncBatchNorm.convert_sync_batchnorm(
+        torch.nn.Sequential(torch.nn.BatchNorm1d(4))
+    )
+    assert type(plain[0]) is torch.nn.SyncBatchNorm
+
+
+def test_later_additions(device):
+    x = cloud(device, 4, low=0, high=20)
+    outputs = SparseResUNet42(width_multiplier=0.125).to(x.F)(x)
+    assert [y.s[0] for y in outputs] == [1, 2, 4, 8, 16, 8, 4, 2, 1] and outputs[-1].C is x.C
+    assert x.cpu() is x and x.F.device.type == x.C.device.type == "cpu"
+
+
 def test_dilation_is_ignored_with_a_warning(device):
     coords = torch.tensor([[0, 0, 0, 0], [2, 0, 0, 0]], dtype=torch.int32, device=device)
     x = SparseTensor(torch.tensor([[1.0], [10.0]], device=device), coords)
@@ -240,8 +303,8 @@ def test_convolution_errors(device):
     x = cloud(device, stride=(2, 2, 2))
     with pytest.raises(ValueError, match="no such level"):
         spnn.Conv3d(3, 3, 2, 2, transposed=True).to(device, torch.float64)(x)
-    x.C[1] = x.C[0]
-    with raises_fault(ValueError, "voxel"):
+    x.C[1, 3] = -1
+    with raises_fault(ValueError, "batch index"):
         spnn.Conv3d(3, 3).to(device, torch.float64)(x)
 
 

@@ -14,12 +14,14 @@ from torch import Tensor
 from torch_pcops._core.arguments import contiguous, optional_contiguous, tensor
 from torch_pcops._core.operator import operator, raw
 from torch_pcops._core.torch_internals import version
+from torch_pcops.compat._shared.sparse_rows import stamp
 from torch_pcops.compat.torchsparse.tensor import SparseTensor
 from torch_pcops.compat.torchsparse.utils import _positive
 from torch_pcops.sparse._engine import (
     POINT,
     KernelMap,
     NewVoxels,
+    inverse_map,
     make_geometry,
     map_between,
     map_to_new_voxels,
@@ -47,6 +49,18 @@ class Route:
     made: tuple[Sizes, int] | None = None
     native: NewVoxels | None = None
     size: Sizes = ()
+    # `fine` as the engine takes it, if its voxels may repeat.
+    twins: Tensor | None = None
+    stamps: Any = None
+    back: KernelMap | None = None
+
+    def is_current(self) -> bool:
+        return self.stamps == (stamp(self.fine), stamp(self.coarse))
+
+    def way_back(self) -> KernelMap:
+        if self.back is None:
+            self.back = inverse_map(self.kernel_map, self.twins)
+        return self.back
 
     def __getitem__(self, index: int) -> Any:
         table = self.kernel_map.table
@@ -136,8 +150,10 @@ def downsample(coords: Tensor, stride: Sizes, kernel_size: Sizes, spacing: Sizes
     return _regrid(cells, None, _rows_from(cells, lowest), (*coarse, *ONES))[0]
 
 
-def _search(fine: Tensor, coarse: Tensor, kernel_size: Sizes, spacing: Sizes) -> Route:
-    """The route between any two sets of voxels."""
+def _search(
+    fine: Tensor, coarse: Tensor, kernel_size: Sizes, spacing: Sizes, twins: bool = True
+) -> Route:
+    """The route between any two sets of voxels, whose offsets lie `spacing` apart."""
     # The table's last column runs fastest: x for an odd volume, z for an even one.
     odd = math.prod(kernel_size) % 2 == 1
     if odd:
@@ -149,15 +165,22 @@ def _search(fine: Tensor, coarse: Tensor, kernel_size: Sizes, spacing: Sizes) ->
     before = times(tuple((size - 1) // 2 for size in kernel_size), spacing)
     queries = None if coarse is fine else batch_first(coarse)
     window = *kernel_size, *ONES, *before, *spacing
-    return Route(fine, coarse, map_between(batch_first(fine), queries, window, False))
+    inputs = batch_first(fine)
+    kernel_map = map_between(inputs, queries, window, False, duplicates=twins)
+    return Route(fine, coarse, kernel_map, twins=inputs if twins else None)
+
+
+def _maker(x: SparseTensor) -> Route | None:
+    """The strided layer's route that made the voxels of `x`. Without one, they may repeat."""
+    made = x.stride, version(x.coords)
+    return next((r for r in x.kmaps.values() if r.coarse is x.coords and r.made == made), None)
 
 
 def _native_voxels(x: SparseTensor, kernel_size: Sizes) -> tuple[Tensor, Sequence[int]] | None:
     """The voxels of `x`, if they are known to lie on the grid of its stride, and any counts of the
     levels that layers of this size make from them.
     """
-    made = x.stride, version(x.coords)
-    maker = next((r for r in x.kmaps.values() if r.coarse is x.coords and r.made == made), None)
+    maker = _maker(x)
     if maker is None and x.stride != ONES:
         return None
     if maker is None or maker.native is None:
@@ -165,42 +188,57 @@ def _native_voxels(x: SparseTensor, kernel_size: Sizes) -> tuple[Tensor, Sequenc
     return maker.native.coords, maker.native.later_counts if maker.size == kernel_size else ()
 
 
-def _stride_down(x: SparseTensor, kernel_size: Sizes, stride: Sizes, spacing: Sizes) -> Route:
+def _stride_down(
+    x: SparseTensor, kernel_size: Sizes, stride: Sizes, spacing: Sizes, dilation: Sizes
+) -> Route:
     """Most layers make the voxels that a native one does, which finds their table on the way."""
-    tiles = _tiles(kernel_size, stride)
+    tiles, twins = _tiles(kernel_size, stride), _maker(x) is None
     if tiles:
         native = kernel_size == stride and max(stride) == 2
     else:
         native = math.prod(kernel_size) % 2 == 1
-    known = _native_voxels(x, kernel_size) if native else None
+    known = _native_voxels(x, kernel_size) if native and dilation == ONES else None
     if known is None:
         coarse = downsample(x.coords, stride, kernel_size, spacing)
-        return _search(x.coords, coarse, kernel_size, spacing)
+        return _search(x.coords, coarse, kernel_size, times(spacing, dilation), twins)
 
     fine, counts = known
     halo = tuple(size // 2 for size in kernel_size)
     lowest = None if tiles else _lowest_cell(fine, stride, halo)
-    found = map_to_new_voxels(fine, make_geometry(kernel_size, stride), counts)
+    found = map_to_new_voxels(fine, make_geometry(kernel_size, stride), counts, duplicates=twins)
     cells, steps = found.coords, (*times(stride, spacing), *kernel_size)
     if tiles:
         coarse = _regrid(cells, None, None, steps)[0]
         return Route(x.coords, coarse, found.kernel_map, native=found, size=kernel_size)
     coarse, table = _regrid(cells, found.kernel_map.table, _rows_from(cells, lowest), steps)
-    return Route(x.coords, coarse, KernelMap(table, x.coords.shape[0]))
+    return Route(x.coords, coarse, KernelMap(table, len(fine)), twins=fine if twins else None)
 
 
 def route_down(x: SparseTensor, kernel_size: Sizes, stride: Sizes, dilation: Sizes) -> Route:
     key = x.stride, kernel_size, stride, dilation
     route = x.kmaps.get(key)
     # Tensors that share a cache can hold different voxels at one stride.
-    if route is not None and route.fine is x.coords:
+    # And a route that was found on the way up may end at other voxels than this layer makes.
+    if (
+        route is not None
+        and route.fine is x.coords
+        and route.is_current()
+        and (route.made or stride == ONES)
+    ):
         return route
     spacing = _positive("the input's stride", x.stride)
     if stride == ONES:
-        route = _search(x.coords, x.coords, kernel_size, spacing)
+        route = _search(
+            x.coords, x.coords, kernel_size, times(spacing, dilation), _maker(x) is None
+        )
     else:
-        route = _stride_down(x, kernel_size, stride, spacing)
+        route = _stride_down(x, kernel_size, stride, spacing, dilation)
         route.made = times(stride, spacing), version(route.coarse)
+    return _keep(x, key, route)
+
+
+def _keep(x: SparseTensor, key: tuple[Sizes, ...], route: Route) -> Route:
+    route.stamps = stamp(route.fine), stamp(route.coarse)
     x.kmaps[key] = route
     return route
 
@@ -210,7 +248,7 @@ def route_up(
 ) -> Route:
     key = spacing, kernel_size, stride, dilation
     route = x.kmaps.get(key)
-    if route is not None and route.coarse is x.coords:
+    if route is not None and route.coarse is x.coords and route.is_current():
         return route
     fine = x.cmaps.get(spacing) if route is None else route.fine
     if fine is None or times(spacing, stride) != x.stride:
@@ -219,5 +257,4 @@ def route_up(
             f"came down from, but this input, of stride {x.stride}, has no such level in its cmaps"
         )
     fine = fine.to(checked_coords(x.coords).device)
-    route = x.kmaps[key] = _search(fine, x.coords, kernel_size, spacing)
-    return route
+    return _keep(x, key, _search(fine, x.coords, kernel_size, times(spacing, dilation)))

@@ -1,7 +1,7 @@
 """Features on voxels and on points."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from torch import Tensor
 
@@ -23,6 +23,9 @@ class _Movable:
     def to(self: _Self, device: Any, non_blocking: bool = True) -> _Self:
         return self._change(lambda x: x.to(device, non_blocking=non_blocking))
 
+    def cpu(self: _Self) -> _Self:
+        return self._change(lambda x: x.cpu())
+
     def cuda(self: _Self) -> _Self:
         return self._change(lambda x: x.cuda())
 
@@ -37,16 +40,35 @@ def _short_for(name: str, convert: Callable[[Any], Any] = lambda value: value) -
     )
 
 
-class SparseTensor(_Movable):
+class _OnVoxels(_Movable):
+    """What the sparse tensors of 1.4 and 2.1 have in common, for the layers that serve both."""
+
+    feats: Any
+    coords: Any
+    stride: tuple[int, ...]
+    # The column of `coords` that holds the batch index.
+    batch_column: ClassVar[int]
+
+    F = _short_for("feats")
+    C = _short_for("coords")
+    s = _short_for("stride", lambda stride: make_ntuple(stride, 3))
+
+    def _derived(self, feats: Tensor) -> Any:
+        """A tensor of other features, on the same voxels and with the same caches."""
+        raise NotImplementedError
+
+    def __add__(self, other: "_OnVoxels") -> Any:
+        return self._derived(self.feats + other.feats)
+
+
+class SparseTensor(_OnVoxels):
     """(N, C) `feats` on (N, 4) `coords`, whose x, y and z are multiples of `stride`.
 
     A data set may hold NumPy arrays and (N, 3) coordinates here, for `sparse_collate` to finish.
     `cmaps` (stride -> coordinates) and `kmaps` are caches that derived tensors share.
     """
 
-    F = _short_for("feats")
-    C = _short_for("coords")
-    s = _short_for("stride", lambda stride: make_ntuple(stride, 3))
+    batch_column = 3
 
     def __init__(self, feats: Any, coords: Any, stride: Triple = 1) -> None:
         self.feats = feats
@@ -60,9 +82,6 @@ class SparseTensor(_Movable):
         derived.feats, derived.coords, derived.stride = feats, self.coords, self.stride
         derived.cmaps, derived.kmaps = self.cmaps, self.kmaps
         return derived
-
-    def __add__(self, other: "SparseTensor") -> "SparseTensor":
-        return self._derived(self.feats + other.feats)
 
 
 class PointTensor(_Movable):

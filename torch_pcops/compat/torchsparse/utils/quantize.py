@@ -28,6 +28,10 @@ def sparse_quantize(
 
     If asked, a list that goes on with each voxel's first point, then each point's voxel.
     """
+    return _distinct(_from_zero(_cells(coords, voxel_size)), return_index, return_inverse)
+
+
+def _cells(coords: np.ndarray, voxel_size: float | Sequence[float]) -> np.ndarray:
     coords, size = np.asarray(coords), np.asarray(voxel_size, np.float64)
     if coords.ndim != 2 or coords.shape[1] != 3:
         raise ValueError(f"coords must have shape (N, 3), got {coords.shape}")
@@ -36,7 +40,10 @@ def sparse_quantize(
     cells = np.floor(coords / np.broadcast_to(size, 3))
     if not (np.abs(cells) < 2**30).all():
         raise ValueError("coords must be finite, and within 2^30 voxels of the origin")
-    cells = _from_zero(cells)
+    return cells
+
+
+def _distinct(cells: np.ndarray, return_index: bool, return_inverse: bool) -> Any:
     _, index, inverse = np.unique(ravel_hash(cells), return_index=True, return_inverse=True)
     voxels = cells[index].astype(np.int32)
     extras = [index] * bool(return_index) + [inverse] * bool(return_inverse)

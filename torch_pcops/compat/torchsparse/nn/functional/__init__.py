@@ -12,6 +12,7 @@ from torch_pcops._core.arguments import constant, coordinates, number, tensor
 from torch_pcops._ops.rows.reduce import reduce_scattered
 from torch_pcops.compat._shared import voxels
 from torch_pcops.compat.torchsparse._maps import checked_coords
+from torch_pcops.compat.torchsparse.nn.functional.conv import apply_dilation as apply_dilation
 from torch_pcops.compat.torchsparse.nn.functional.conv import conv3d as conv3d
 from torch_pcops.compat.torchsparse.nn.functional.conv import spdownsample as spdownsample
 from torch_pcops.compat.torchsparse.nn.utils import fapply
@@ -110,19 +111,24 @@ def spcrop(
     coords_max: Sequence[int] | None = None,
 ) -> SparseTensor:
     """The voxels with ``coords_min <= (x, y, z) < coords_max``, with empty caches."""
-    xyz = input.coords[:, :3]
+    kept = _inside(input.coords[:, :3], coords_min, coords_max)
+    return SparseTensor(input.feats[kept], input.coords[kept], input.stride)
+
+
+def _inside(
+    xyz: Tensor, coords_min: Sequence[int] | None, coords_max: Sequence[int] | None
+) -> Tensor:
     inside = torch.ones_like(xyz, dtype=torch.bool)
     if coords_min is not None:
         inside &= xyz >= xyz.new_tensor(coords_min)
     if coords_max is not None:
         inside &= xyz < xyz.new_tensor(coords_max)
-    kept = inside.all(1)
-    return SparseTensor(input.feats[kept], input.coords[kept], input.stride)
+    return inside.all(1)
 
 
 def _clouds(input: SparseTensor) -> tuple[Tensor, int]:
     """Each voxel's cloud, and the number of clouds."""
-    batch = checked_coords(input.coords)[:, 3]
+    batch = checked_coords(input.coords)[:, input.batch_column]
     return batch, int(batch.max()) + 1 if len(batch) else 0
 
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from torch_pcops._core.arguments import tensor
-from torch_pcops._ops.rows.batch_norm import batch_norm
 from torch_pcops._ops.rows.reduce import reduce_gathered, reduce_scattered
+from torch_pcops.compat._shared.norms import normalize, synchronize_as
 from torch_pcops.compat.torchsparse.nn import functional
 from torch_pcops.compat.torchsparse.nn.functional import _clouds
 from torch_pcops.compat.torchsparse.nn.modules.bev import (
@@ -54,13 +54,17 @@ def _channels(input: SparseTensor, count: int) -> Tensor:
 
 class BatchNorm(nn.BatchNorm1d):
     def forward(self, input: Any) -> Any:
-        running = self.running_mean, self.running_var, self.num_batches_tracked
-        if self.training and not self.track_running_stats:
-            running = None, None, None
-        feats, options = _channels(input, self.num_features), (self.momentum, self.eps)
-        return input._derived(
-            batch_norm(feats, self.weight, self.bias, None, running, self.training, *options)
-        )
+        return input._derived(normalize(self, input.feats))
+
+
+class SyncBatchNorm(nn.SyncBatchNorm):
+    """What ``convert_sync_batchnorm`` makes of a :class:`BatchNorm`."""
+
+    def forward(self, input: Any) -> Any:
+        return input._derived(super().forward(input.feats))
+
+
+synchronize_as(BatchNorm, SyncBatchNorm)
 
 
 class GroupNorm(nn.GroupNorm):
