@@ -47,6 +47,25 @@ def test_many_rows_with_a_large_mean(backend):
     torch.testing.assert_close(norm.running_mean, mean.float(), rtol=2e-7, atol=0)
 
 
+@pytest.mark.parametrize("dtype", FLOATS[:3])
+@pytest.mark.parametrize("noise", [0, 0.01])
+def test_an_outliers_place_changes_only_the_rounding(device, dtype, noise):
+    rows = 400_000
+    base = torch.randn(rows, 1) * noise
+    base[0] = 70.1
+    feats = torch.cat([base.roll(place) for place in (0, 31, 1024, -1)], 1)
+    feats = feats.to(dtype)
+    variance, mean = torch.var_mean(feats.double(), 0, correction=0)
+    expected = (feats.double() - mean) / (variance + 1e-5).sqrt()
+    # Narrower types' chunks of 256 rows are added in float64, and so cost nothing more.
+    assert_rounded(batch_norm(feats.to(device)), expected, rows if dtype == torch.float64 else 256)
+
+
+@pytest.mark.parametrize("value", [0.1, 1e30])
+def test_a_constant_channel_gives_zeros(backend, value):
+    assert not batch_norm(torch.full((5000, 3), value, device=backend)).any()
+
+
 @pytest.mark.parametrize("momentum", [0.3, None])
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_running_statistics_and_evaluation(backend, momentum, dtype):

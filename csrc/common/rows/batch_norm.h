@@ -57,25 +57,38 @@ PCOPS_INLINE int64_t valid_rows(pcops_row_mask mask, int64_t rows) {
   return mask.count ? pcops_clamp(*mask.count, 0, rows) : rows;
 }
 
-PCOPS_INLINE bool has_first_row(const pcops_batch_statistics_args* a) {
-  return a->rows > 0 && !is_padding(a->mask, 0);
-}
-
 PCOPS_INLINE bool tracks_batch(const pcops_batch_statistics_args* a) {
   return a->batches && valid_rows(a->mask, a->rows) > 1;
 }
 
-// The sums are of each value's distance from the first row's, so that a large mean does not cancel
-// the variance. `batches` counts this one already.
-PER_CHANNEL void finish_statistics(const pcops_batch_statistics_args* a, int64_t c, double sum,
-                                   double squares) {
-  const pcops_per_channel first_row = {has_first_row(a) ? (void*)a->in : NULL, a->dtype};
-  const double rows = (double)pcops_max(valid_rows(a->mask, a->rows), 1), shift = sum / rows;
-  const double mean = channel_value(first_row, c, 0) + shift;
-  const double spread = squares / rows - shift * shift, variance = spread < 0 ? 0 : spread;
+// Some values of one channel: the sums of their distances from `centre`, and of those squared. The
+// variance is a difference of the two, which cancels unless the centre is near their mean.
+typedef struct __attribute__((aligned(16))) {
+  double count, centre, sum, squares;
+} moments;
+
+// Adds `part` to `total`, about the total's centre.
+PCOPS_INLINE void add_moments(moments* total, moments part) {
+  const double shift = part.centre - total->centre;
+  total->count += part.count;
+  total->sum += part.sum + part.count * shift;
+  total->squares += part.squares + shift * (2 * part.sum + part.count * shift);
+}
+
+// No values, about the mean of `total`. Parts are added up twice: first to find this centre.
+PCOPS_INLINE moments about_mean(moments total) {
+  const moments empty = {0, total.count > 0 ? total.centre + total.sum / total.count : 0, 0, 0};
+  return empty;
+}
+
+// `batches` counts this one already.
+PER_CHANNEL void finish_statistics(const pcops_batch_statistics_args* a, int64_t c, moments total) {
+  const double rows = total.count > 1 ? total.count : 1, shift = total.sum / rows;
+  const double mean = total.centre + shift;
+  const double spread = total.squares / rows - shift * shift, variance = spread < 0 ? 0 : spread;
   set_channel_value(a->mean, wide_type(a->dtype), c, mean);
   set_channel_value(a->variance, wide_type(a->dtype), c, variance);
-  if (!tracks_batch(a)) return;
+  if (!tracks_batch(a) || rows < 2) return;
   const double step = a->momentum < 0 ? 1 / (double)*a->batches : a->momentum;
   move_towards(a->running_mean, c, mean, step);
   move_towards(a->running_variance, c, variance * rows / (rows - 1), step);

@@ -79,6 +79,44 @@ struct Walker {
     }
   }
 
+  // Merges the threads' counts, means and squared distances from those means, into `partial`
+  // (row slices, channels). The means are of distances from `origin`, which a block shares.
+  __device__ void leave_moments(int count, const R (&means)[N], const R (&squares)[N],
+                                const Stored& origin, moments* partial) const {
+    __shared__ int counts[kThreads];
+    __shared__ R staged[2][kThreads * N];
+    __shared__ R origins[kMaxPacks * N];
+    if (threadIdx.x == 0) counts[threadIdx.y] = count;
+#pragma unroll
+    for (int j = 0; j < N; j++)
+      staged[0][rank() * N + j] = means[j], staged[1][rank() * N + j] = squares[j];
+#pragma unroll
+    for (int j = 0; j < N && threadIdx.y == 0; j++)
+      origins[threadIdx.x * N + j] = static_cast<R>(origin.at[j]);
+    __syncthreads();
+    for (int c = rank(); c < tile_width(); c += size()) {
+      const R *mean = staged[0] + c, *square = staged[1] + c;
+      const int stride = blockDim.x * N;
+      int rows_seen = 0;
+      R centre = 0, sum = 0, spread = 0;
+#pragma unroll 8
+      for (int y = 0; y < blockDim.y; y++) {
+        rows_seen += counts[y];
+        centre = fma(static_cast<R>(counts[y]), mean[y * stride], centre);
+      }
+      centre /= max(rows_seen, 1);
+#pragma unroll 8
+      for (int y = 0; y < blockDim.y; y++) {
+        const R distance = mean[y * stride] - centre, weighted = counts[y] * distance;
+        sum += weighted;
+        spread += fma(weighted, distance, square[y * stride]);
+      }
+      const double start = origins[c];
+      partial[int64_t{blockIdx.x} * channels + tile_start() + c] = {static_cast<double>(rows_seen),
+                                                                    start + centre, sum, spread};
+    }
+  }
+
   // Adds up the block's two sums for each channel, into `partial` (row slices, 2, channels).
   __device__ void leave_sums(const R (&sums)[2][N], R* partial) const {
     __shared__ R staged[2][kThreads * N];
@@ -124,25 +162,34 @@ struct Affine {
   __device__ R operator()(R x, int j) const { return fma(x, scale[j], bias[j]); }
 };
 
+// Within an ulp, and exact for 1.
+__device__ float reciprocal(float x) { return __fdividef(1, x); }
+__device__ double reciprocal(double x) { return 1 / x; }
+
 #define ROW_KERNEL __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
 
+// Welford's update, so that no sum cancels wherever an outlier stands. It runs on distances from
+// the block's first row, so that a large mean costs no precision either.
 template <typename T, int N>
-ROW_KERNEL sum_moments(const Statistics a, const Walker<T, N> walker, Real<T>* partial) {
+ROW_KERNEL sum_moments(const Statistics a, const Walker<T, N> walker, moments* partial) {
   using R = Real<T>;
   if (blockIdx.x + blockIdx.y + walker.rank() == 0 && tracks_batch(&a)) ++*a.batches;
-  Pack<T, N> first_row = {};
-  if (has_first_row(&a) && walker.channel() < a.channels)
-    first_row = walker.load(a.in, walker.channel());
-  R sums[2][N] = {};
+  const int64_t first = blockIdx.x * blockDim.y;
+  Pack<T, N> origin = {};
+  if (first < a.rows && !is_padding(a.mask, first) && walker.channel() < a.channels)
+    origin = walker.load(a.in, first * a.channels + walker.channel());
+  int count = 0;
+  R means[N] = {}, squares[N] = {};
   walker.each_row(false, a.in, nullptr, nullptr, nullptr, [&](int64_t, const Pack<T, N>* in) {
+    const R share = reciprocal(static_cast<R>(++count));
 #pragma unroll
     for (int j = 0; j < N; j++) {
-      const R x = static_cast<R>(in[0].at[j]) - static_cast<R>(first_row.at[j]);
-      sums[0][j] += x;
-      sums[1][j] = fma(x, x, sums[1][j]);
+      const R x = static_cast<R>(in[0].at[j]) - static_cast<R>(origin.at[j]), step = x - means[j];
+      means[j] = fma(step, share, means[j]);
+      squares[j] = fma(step, x - means[j], squares[j]);
     }
   });
-  walker.leave_sums(sums, partial);
+  walker.leave_moments(count, means, squares, origin, partial);
 }
 
 template <typename T, int N>
@@ -209,39 +256,56 @@ ROW_KERNEL propagate(const Backward a, const Walker<T, N> walker, const Real<T>*
                   });
 }
 
-// Calls `finish(channel, sum, sum)` once for each channel, with the slices' sums added up.
-template <typename R, typename Finish>
-__device__ void add_slices(const R* partial, int slices, int channels, Finish finish) {
-  __shared__ double staged[2][kFinishLanes][kFinishChannels];
+// Adds up `sums` over a finishing block's lanes, for each of its channels.
+template <int kCount>
+__device__ void add_lanes(double (&sums)[kCount]) {
+  __shared__ double staged[kCount][kFinishLanes * kFinishChannels / 32][kFinishChannels];
+  const int rank = threadIdx.y * kFinishChannels + threadIdx.x;
+  __syncthreads();
+#pragma unroll
+  for (int i = 0; i < kCount; i++) {
+    for (int mask = kFinishChannels; mask < 32; mask *= 2)
+      sums[i] += __shfl_xor_sync(kFullWarp, sums[i], mask);
+    if (rank % 32 < kFinishChannels) staged[i][rank / 32][threadIdx.x] = sums[i];
+  }
+  __syncthreads();
+#pragma unroll
+  for (int i = 0; i < kCount; i++) {
+    sums[i] = 0;
+    for (const auto& warp : staged[i]) sums[i] += warp[threadIdx.x];
+  }
+}
+
+__global__ void finish_moments(const Statistics a, const moments* __restrict__ partial,
+                               int slices) {
   const int c = blockIdx.x * kFinishChannels + threadIdx.x;
+  const auto add_slices = [&](moments total) {
+#pragma unroll 4
+    for (int64_t slice = threadIdx.y; slice < slices && c < a.channels; slice += kFinishLanes) {
+      add_moments(&total, partial[slice * a.channels + c]);
+    }
+    double sums[] = {total.count, total.sum, total.squares};
+    add_lanes(sums);
+    return moments{sums[0], total.centre, sums[1], sums[2]};
+  };
+  const moments total = add_slices(about_mean(add_slices({})));
+  if (threadIdx.y == 0 && c < a.channels) finish_statistics(&a, c, total);
+}
+
+template <typename R>
+__global__ void finish_terms(const Backward a, const R* partial, int slices, R* terms) {
+  const int c = blockIdx.x * kFinishChannels + threadIdx.x, channels = a.forward.channels;
   double sums[2] = {};
 #pragma unroll 4
   for (int64_t slice = threadIdx.y; slice < slices && c < channels; slice += kFinishLanes) {
     for (int which = 0; which < 2; which++)
       sums[which] += partial[(slice * 2 + which) * channels + c];
   }
-  for (int which = 0; which < 2; which++) staged[which][threadIdx.y][threadIdx.x] = sums[which];
-  __syncthreads();
+  add_lanes(sums);
   if (threadIdx.y != 0 || c >= channels) return;
-  for (int y = 1; y < kFinishLanes; y++) {
-    for (int which = 0; which < 2; which++) sums[which] += staged[which][y][threadIdx.x];
-  }
-  finish(c, sums[0], sums[1]);
-}
-
-template <typename R>
-__global__ void finish_moments(const Statistics a, const R* partial, int slices) {
-  add_slices(partial, slices, a.channels,
-             [&](int c, double sum, double squares) { finish_statistics(&a, c, sum, squares); });
-}
-
-template <typename R>
-__global__ void finish_terms(const Backward a, const R* partial, int slices, R* terms) {
-  add_slices(partial, slices, a.forward.channels, [&](int c, double sum, double moment) {
-    const gradient_terms found = finish_gradients(&a, c, sum, moment);
-    terms[c] = found.offset;
-    terms[a.forward.channels + c] = found.slope;
-  });
+  const gradient_terms found = finish_gradients(&a, c, sums[0], sums[1]);
+  terms[c] = found.offset;
+  terms[channels + c] = found.slope;
 }
 
 Shape finish_shape(int64_t channels) {
@@ -273,10 +337,10 @@ pcops_status with_walker(pcops_context* ctx, pcops_dtype dtype, int64_t rows, in
 
 template <typename T, int N>
 pcops_status run(pcops_context* ctx, const Statistics& a, Walker<T, N> walker, const Shape& shape) {
-  Real<T>* partial;
-  PCOPS_TRY_ALLOCATE(ctx, partial, shape.grid.x * 2 * a.channels);
+  moments* partial;
+  PCOPS_TRY_ALLOCATE(ctx, partial, shape.grid.x * a.channels);
   PCOPS_TRY(launch(ctx, sum_moments<T, N>, shape, a, walker, partial));
-  return launch(ctx, finish_moments<Real<T>>, finish_shape(a.channels), a, partial, shape.grid.x);
+  return launch(ctx, finish_moments, finish_shape(a.channels), a, partial, shape.grid.x);
 }
 
 template <typename T, int N>
