@@ -26,6 +26,14 @@ from torch_pcops._ops.neighbors import NearestNeighborFunction as NearestNeighbo
 from torch_pcops._ops.neighbors import ball_query as ball_query
 from torch_pcops._ops.neighbors import knn as knn
 from torch_pcops._ops.neighbors import nearest_neighbor as nearest_neighbor
+from torch_pcops._ops.rows.gather import GatherRowsFunction as GatherRowsFunction
+from torch_pcops._ops.rows.gather import InterpolateRowsFunction as InterpolateRowsFunction
+from torch_pcops._ops.rows.gather import gather_rows as gather_rows
+from torch_pcops._ops.rows.gather import interpolate_rows as interpolate_rows
+from torch_pcops._ops.rows.segments import SegmentReduceFunction as SegmentReduceFunction
+from torch_pcops._ops.rows.segments import segment_reduce as segment_reduce
+from torch_pcops._ops.rows.softmax import SegmentSoftmaxFunction as SegmentSoftmaxFunction
+from torch_pcops._ops.rows.softmax import segment_softmax as segment_softmax
 from torch_pcops._ops.sampling import FurthestPointSampleFunction as FurthestPointSampleFunction
 from torch_pcops._ops.sampling import furthest_point_sample as furthest_point_sample
 from torch_pcops._ops.stereo.crosscheck import CrosscheckFunction as CrosscheckFunction

@@ -1,151 +1,194 @@
-// Row reductions. Scattering first inverts the table by a counting sort.
+// Row reductions of floating types, with channels in the vector lanes.
 //
 // Variants: f32 f64 f16 bf16
 #include "common/rows/reduce.h"
 #include "cpu/base/pages.h"
-#include "cpu/base/parallel.h"
 #include "cpu/rows/channels.h"
+#include "cpu/rows/segments.h"
 
 // A row's terms are taken a run at a time, which also keeps a long sum's rounding error small.
-enum { RUN = 128, CHUNK_ELEMENTS = 1 << 16 };
+enum { RUN = 64, PREFETCH_PLACES = 12 };
 
+typedef int32_t ventries __attribute__((vector_size(LANES * sizeof(int32_t))));
+
+// A total holds a vreal for each vector of channels. For an extreme, a vint of winners follows
+// each.
 typedef struct {
-  const pcops_reduce_rows_args* a;
+  pcops_reduce_rows_args a;
+  segment_list list;
   pcops_fault_flag fault;
-  // When scattering, row i has the entries order[starts[i]] to order[starts[i + 1] - 1].
-  const int32_t *starts, *order;
-  real* totals;  // `padded` for each worker
-  int64_t padded;
+  int64_t vectors;
+  real sign;  // a minimum is the maximum of the negated values
 } job;
 
-static void add_run(const pcops_reduce_rows_args* a, const row_term* run, int count, real* totals) {
-  real factors[RUN];
-  for (int t = 0; t < count; t++) {
-    factors[t] = a->weights ? ((const real*)a->weights)[run[t].entry] : 1;
-    if (a->mode == PCOPS_ROWS_MEAN_BACKWARD) factors[t] /= (real)a->record[run[t].source];
-  }
-  const scalar* in = a->in;
-  for (int64_t c = 0; c < a->channels; c += LANES) {
-    vreal sum = {0};
-    for (int t = 0; t < count; t++) {
-      const vreal v = vwiden_up_to(in + run[t].source * a->channels + c, a->channels - c);
-      sum = vmuladd(v, vsplat(factors[t]), sum);
-    }
-    vstore(totals + c, vload(totals + c) + sum);
-  }
-}
+typedef struct {
+  vreal values;
+  vint winners;
+} leader;
 
-static void add_winners(const pcops_reduce_rows_args* a, row_term t, real* restrict totals) {
-  const int64_t channels = a->channels;
-  const scalar* in = (const scalar*)a->in + t.source * channels;
-  const int32_t* winners = a->record + t.source * channels;
-  for (int64_t c = 0; c < channels; c++) {
-    const real v = widen(in[c]);
-    totals[c] += winners[c] == t.entry ? v : 0;
-  }
-}
-
-static void compete(const pcops_reduce_rows_args* a, row_term t, real* restrict best,
-                    int32_t* restrict winners) {
-  const int64_t channels = a->channels;
-  const scalar* in = (const scalar*)a->in + t.source * channels;
-  for (int64_t c = 0; c < channels; c++) {
-    const real v = widen(in[c]);
-    const int wins = (int)(winners[c] < 0) | ((int)!(v <= best[c]) & (int)!isnan(best[c]));
-    best[c] = wins ? v : best[c];
-    winners[c] = wins ? t.entry : winners[c];
-  }
-}
-
-// Fills `run` from places [first, last) of `row`'s entries, and returns the number of terms.
-static int collect(const job* work, int64_t row, int64_t first, int64_t last, row_term* run) {
-  const pcops_reduce_rows_args* a = work->a;
+// Fills `run` from places [first, last) of `row`, and returns the number of terms.
+PCOPS_INLINE int collect(const job* work, int64_t row, int64_t first, int64_t last, row_term* run) {
+  const pcops_reduce_rows_args* a = &work->a;
   int count = 0;
   for (int64_t i = first; i < last; i++) {
+    int64_t coming = -1;
     if (a->scatter) {
-      run[count] = scattered_term(a, work->order[i]);
+      run[count] = scattered_term(a, entry_at(&work->list, i));
+      if (work->list.order && i + PREFETCH_PLACES < work->list.starts[a->rows_out]) {
+        coming = scattered_term(a, work->list.order[i + PREFETCH_PLACES]).source;
+      }
     } else {
-      const int64_t index = pcops_index_at(a->table, i * a->rows_out + row);
-      run[count] = gathered_term(a, i, row, index, work->fault);
+      run[count] =
+          gathered_term(a, i, row, pcops_index_at(a->table, entry_of(a, i, row)), work->fault);
+      if (row + 4 < a->rows_out) coming = pcops_index_at(a->table, entry_of(a, i, row + 4));
+    }
+    if ((uint64_t)coming < (uint64_t)a->rows_in) {
+      prefetch_row((const scalar*)a->in + coming * a->channels,
+                   a->channels * (int64_t)sizeof(scalar));
+      if (follows_winners(a)) prefetch_row(a->record + coming * a->channels, a->channels * 4);
     }
     count += run[count].source >= 0;
   }
   return count;
 }
 
-// Returns the number of terms.
-static int32_t reduce_row(const job* work, int64_t row, real* totals) {
-  const pcops_reduce_rows_args* a = work->a;
-  const int64_t end = a->scatter ? work->starts[row + 1] : a->depth;
-  int32_t terms = 0;
-  for (int64_t first = a->scatter ? work->starts[row] : 0; first < end; first += RUN) {
-    row_term run[RUN];
-    const int count = collect(work, row, first, pcops_min(first + RUN, end), run);
-    terms += count;
-    if (a->mode == PCOPS_ROWS_MAX) {
-      for (int t = 0; t < count; t++) compete(a, run[t], totals, a->record + row * a->channels);
-    } else if (a->mode >= PCOPS_ROWS_MAX_BACKWARD) {
-      for (int t = 0; t < count; t++) add_winners(a, run[t], totals);
+PCOPS_INLINE vreal term_at(const pcops_reduce_rows_args* a, row_term term, int64_t c) {
+  return vwiden_up_to((const scalar*)a->in + term.source * a->channels + c, a->channels - c);
+}
+
+// The lanes in which `term` was recorded as the winner.
+PCOPS_INLINE vint won(const pcops_reduce_rows_args* a, row_term term, int64_t c) {
+  const int32_t* record = a->record + term.source * a->channels + c;
+  ventries winners = {0};
+  if (a->channels - c >= LANES) {
+    memcpy(&winners, record, sizeof winners);
+  } else {
+    FOR_LANES(i) winners[i] = c + i < a->channels ? record[i] : -1;
+  }
+  return __builtin_convertvector(winners == term.entry, vint);
+}
+
+PCOPS_INLINE void add_run(const job* work, const row_term* run, int count, bool first,
+                          vreal* sums) {
+  const pcops_reduce_rows_args* a = &work->a;
+  real factors[RUN];
+  for (int t = 0; t < count; t++) {
+    factors[t] = a->weights ? ((const real*)a->weights)[run[t].entry] : 1;
+    if (a->mode == PCOPS_ROWS_MEAN_BACKWARD) factors[t] /= (real)a->record[run[t].source];
+  }
+  for (int64_t v = 0; v < work->vectors; v++) {
+    vreal sum = {0};
+    if (follows_winners(a)) {
+      for (int t = 0; t < count; t++)
+        sum += (vreal)((vint)term_at(a, run[t], v * LANES) & won(a, run[t], v * LANES));
     } else {
-      add_run(a, run, count, totals);
+      for (int t = 0; t < count; t++)
+        sum = vmuladd(term_at(a, run[t], v * LANES), vsplat(factors[t]), sum);
     }
+    sums[v] = first ? sum : sums[v] + sum;
+  }
+}
+
+static int32_t take_sum(const void* state, int64_t row, int64_t begin, int64_t end, void* total) {
+  int32_t terms = 0;
+  for (int64_t first = begin; first == begin || first < end; first += RUN) {
+    row_term run[RUN];
+    const int count = collect(state, row, first, pcops_min(first + RUN, end), run);
+    add_run(state, run, count, first == begin, total);
+    terms += count;
   }
   return terms;
 }
 
-static void reduce_chunk(void* state, int64_t begin, int64_t end, int worker) {
-  const job* work = state;
-  const pcops_reduce_rows_args* a = work->a;
-  real* totals = work->totals + worker * work->padded;
-  for (int64_t row = begin; row < end; row++) {
-    for (int64_t c = 0; c < a->channels; c += LANES) vstore(totals + c, vsplat(0));
-    if (a->mode == PCOPS_ROWS_MAX) {
-      for (int64_t c = 0; c < a->channels; c++) a->record[row * a->channels + c] = -1;
-    }
-    const int32_t terms = reduce_row(work, row, totals);
-    const bool mean = a->mode == PCOPS_ROWS_MEAN;
-    if (mean) a->record[row] = terms;
-    for (int64_t c = 0; c < a->channels; c += LANES) {
-      const vreal total = mean && terms > 1 ? vload(totals + c) / (real)terms : vload(totals + c);
-      vnarrow_up_to((scalar*)a->out + row * a->channels + c, total, a->channels - c);
-    }
+static void merge_sums(const void* state, void* total, const void* later) {
+  for (int64_t v = 0; v < ((const job*)state)->vectors; v++)
+    ((vreal*)total)[v] += ((const vreal*)later)[v];
+}
+
+static void store_sum(const void* state, int64_t row, int32_t terms, const void* total) {
+  const pcops_reduce_rows_args* a = &((const job*)state)->a;
+  const bool mean = a->mode == PCOPS_ROWS_MEAN;
+  if (mean && a->record) a->record[row] = terms;
+  const vreal* sums = total;
+  for (int64_t c = 0; c < a->channels; c += LANES, sums++) {
+    vnarrow_up_to((scalar*)a->out + row * a->channels + c,
+                  mean && terms > 1 ? *sums / (real)terms : *sums, a->channels - c);
   }
 }
 
-// A counting sort of the entries by output row. The table is read once, so that a write to it from
-// another thread cannot unbalance the counts.
-static pcops_status sort_entries(pcops_context* ctx, job* work, int64_t entries) {
-  const pcops_reduce_rows_args* a = work->a;
-  int32_t *starts, *order, *rows;
-  PCOPS_TRY_ALLOCATE(ctx, starts, a->rows_out + 2);
-  PCOPS_TRY_ALLOCATE(ctx, order, entries);
-  PCOPS_TRY_ALLOCATE(ctx, rows, entries);
-  memset(starts, 0, (size_t)(a->rows_out + 2) * sizeof *starts);
-  for (int64_t e = 0; e < entries; e++) {
-    rows[e] = (int32_t)target_row(a, e, ctx->fault);
-    if (rows[e] >= 0) starts[(int64_t)rows[e] + 2]++;
+// `best` has a winner already. It keeps a tie, and a NaN.
+PCOPS_INLINE leader compete(leader best, vreal values, vint entries) {
+  const vmask wins = (vmask)(~vle(values, best.values) & veq(best.values, best.values));
+  return (leader){vselect(wins, values, best.values),
+                  (vint)vselect(wins, (vreal)entries, (vreal)best.winners)};
+}
+
+static int32_t take_extreme(const void* state, int64_t row, int64_t begin, int64_t end,
+                            void* total) {
+  const job* work = state;
+  leader* leaders = total;
+  int32_t terms = 0;
+  for (int64_t first = begin; first < end; first += RUN) {
+    row_term run[RUN];
+    const int count = collect(work, row, first, pcops_min(first + RUN, end), run);
+    for (int64_t v = 0; count > 0 && v < work->vectors; v++) {
+      leader best = terms > 0 ? leaders[v]
+                              : (leader){term_at(&work->a, run[0], v * LANES) * work->sign,
+                                         (vint){0} + run[0].entry};
+      for (int t = terms == 0; t < count; t++) {
+        best = compete(best, term_at(&work->a, run[t], v * LANES) * work->sign,
+                       (vint){0} + run[t].entry);
+      }
+      leaders[v] = best;
+    }
+    terms += count;
   }
-  for (int64_t i = 2; i < a->rows_out + 2; i++) starts[i] += starts[i - 1];
-  for (int64_t e = 0; e < entries; e++) {
-    if (rows[e] >= 0) order[starts[rows[e] + 1]++] = (int32_t)e;
+  for (int64_t v = 0; terms == 0 && v < work->vectors; v++)
+    leaders[v] = (leader){vsplat(0) * work->sign, (vint){0} - 1};
+  return terms;
+}
+
+static void merge_extremes(const void* state, void* total, const void* later) {
+  leader* best = total;
+  const leader* other = later;
+  for (int64_t v = 0; v < ((const job*)state)->vectors; v++) {
+    best[v] =
+        best[v].winners[0] < 0 ? other[v] : compete(best[v], other[v].values, other[v].winners);
   }
-  work->starts = starts;
-  work->order = order;
-  return PCOPS_OK;
+}
+
+static void store_extreme(const void* state, int64_t row, int32_t terms, const void* total) {
+  (void)terms;
+  const job* work = state;
+  const pcops_reduce_rows_args* a = &work->a;
+  const leader* best = total;
+  for (int64_t c = 0, at = row * a->channels; c < a->channels; c += LANES, best++) {
+    vnarrow_up_to((scalar*)a->out + at + c, best->values * work->sign, a->channels - c);
+    if (!a->record) continue;
+    const ventries winners = __builtin_convertvector(best->winners, ventries);
+    if (a->channels - c >= LANES) {
+      memcpy(a->record + at + c, &winners, sizeof winners);
+    } else {
+      FOR_LANES(i) {
+        if (c + i < a->channels) a->record[at + c + i] = winners[i];
+      }
+    }
+  }
 }
 
 pcops_status PCOPS_VARIANT(pcops_reduce_rows)(pcops_context* ctx, const pcops_reduce_rows_args* a) {
-  job work = {.a = a, .fault = ctx->fault, .padded = pcops_round_up(a->channels, 32)};
-  const int64_t entries = a->depth * (a->scatter ? a->rows_in : a->rows_out);
-  if (a->scatter) PCOPS_TRY(sort_entries(ctx, &work, entries));
-  if (a->rows_out == 0) return PCOPS_OK;
-  PCOPS_TRY_ALLOCATE(ctx, work.totals, ctx->threads * work.padded);
+  job work = {*a,
+              {a->rows_out, a->depth, NULL, NULL},
+              ctx->fault,
+              pcops_ceil_div(a->channels, LANES),
+              a->mode == PCOPS_ROWS_MIN ? -1 : 1};
+  const grouping groups = grouping_of(a);
+  if (a->scatter) PCOPS_TRY(pcops_list_segments(ctx, &groups, &work.list));
   const int64_t elements = a->rows_out * a->channels;
   pcops_prefer_huge_pages(a->out, elements * (int64_t)sizeof(scalar));
-  if (a->mode == PCOPS_ROWS_MAX)
+  if (is_extreme(a) && a->record)
     pcops_prefer_huge_pages(a->record, elements * (int64_t)sizeof *a->record);
-  const int64_t terms = pcops_max(entries / a->rows_out, 1);
-  const int64_t grain = CHUNK_ELEMENTS / pcops_max(work.padded, 1) / terms;
-  pcops_parallel(ctx, a->rows_out, grain, reduce_chunk, &work);
-  return PCOPS_OK;
+  const reduction sum = {work.vectors * VECTOR_BYTES, take_sum, merge_sums, store_sum};
+  const reduction extreme = {2 * sum.bytes, take_extreme, merge_extremes, store_extreme};
+  return pcops_reduce_segments(ctx, &work.list, is_extreme(a) ? &extreme : &sum, &work);
 }

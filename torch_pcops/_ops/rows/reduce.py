@@ -14,7 +14,15 @@ from torch_pcops._core.arguments import contiguous, integer, optional_contiguous
 from torch_pcops._core.operator import operator, raw
 
 _fill = raw("reduce_rows")
-_SUM, _MEAN, _MAX, _MEAN_BACKWARD, _MAX_BACKWARD, _MAX_REVERSED = range(6)
+_fill_row_major = raw("interpolate_rows")
+_fill_products = raw("row_products")
+_SUM, _MEAN, _MAX, _MEAN_BACKWARD, _MAX_BACKWARD, _MAX_REVERSED, _MIN = range(7)
+MODES = {"sum": _SUM, "mean": _MEAN, "min": _MIN, "max": _MAX}
+
+
+def wide_type(feats: Tensor) -> torch.dtype:
+    """The type of weights, and of sums."""
+    return torch.float64 if feats.dtype is torch.float64 else torch.float32
 
 
 def _operands(feats: Tensor, table: Tensor, rows: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -23,11 +31,34 @@ def _operands(feats: Tensor, table: Tensor, rows: int) -> tuple[Tensor, Tensor, 
 
 
 @operator(
-    "sum_rows(Tensor feats, Tensor table, Tensor? weights, SymInt rows, bool scatter) -> Tensor"
+    "sum_rows(Tensor feats, Tensor table, Tensor? weights, SymInt rows, bool scatter,"
+    " bool row_major=False) -> Tensor"
 )
-def _sum(feats: Tensor, table: Tensor, weights: Tensor | None, rows: int, scatter: bool) -> Tensor:
+def sum_rows(
+    feats: Tensor,
+    table: Tensor,
+    weights: Tensor | None,
+    rows: int,
+    scatter: bool,
+    row_major: bool = False,
+) -> Tensor:
+    """Weighted sums. With `row_major`, `table` and `weights` are (R, K)."""
     feats, table, out = _operands(feats, table, rows)
-    _fill(feats, table, optional_contiguous("weights", weights, "K", "R"), scatter, _SUM, None, out)
+    weights = optional_contiguous("weights", weights, "K", "R")
+    if row_major:
+        _fill_row_major(feats, table, weights, scatter, out)
+    else:
+        _fill(feats, table, weights, scatter, _SUM, None, out)
+    return out
+
+
+@operator("row_products(Tensor named, Tensor own, Tensor table, bool row_major) -> Tensor")
+def _products(named: Tensor, own: Tensor, table: Tensor, row_major: bool) -> Tensor:
+    """Each entry's dot product of the row that it names with its own row."""
+    named, own = contiguous("named", named, "N", "C"), contiguous("own", own, "R", "C")
+    table = contiguous("table", table, "K", "R")
+    out = named.new_empty(table.shape, dtype=wide_type(named))
+    _fill_products(named, own, table, row_major, out)
     return out
 
 
@@ -49,7 +80,7 @@ def pool_rows(
     "pool_rows_backward(Tensor grad, Tensor table, Tensor? reverse, Tensor record, SymInt rows,"
     " bool scatter) -> Tensor"
 )
-def _unpool(
+def unpool_rows(
     grad: Tensor, table: Tensor, reverse: Tensor | None, record: Tensor, rows: int, scatter: bool
 ) -> Tensor:
     largest = _MAX_BACKWARD
@@ -61,26 +92,22 @@ def _unpool(
     return out
 
 
-def _weight_gradient(named: Tensor, columns: Tensor, table: Tensor, dtype: torch.dtype) -> Tensor:
-    """Each entry's dot product of the row that it names with the row of its column."""
-    columns = columns.to(dtype)
-    dots = [
-        (_sum(named, table[k : k + 1], None, table.shape[1], False) * columns).sum(1)
-        for k in range(table.shape[0])
-    ]
-    return torch.where(table >= 0, torch.stack(dots), 0) if dots else table.to(dtype)
-
-
-@_sum.gradient
-class _SumFunction(Function):
+@sum_rows.gradient
+class SumRowsFunction(Function):
     @staticmethod
     def forward(
-        ctx: Any, feats: Tensor, table: Tensor, weights: Tensor | None, rows: int, scatter: bool
+        ctx: Any,
+        feats: Tensor,
+        table: Tensor,
+        weights: Tensor | None,
+        rows: int,
+        scatter: bool,
+        row_major: bool = False,
     ) -> Tensor:
-        out = _sum(feats, table, weights, rows, scatter)
-        weighed = weights is not None and weights.requires_grad
+        out = sum_rows(feats, table, weights, rows, scatter, row_major)
+        weighed = ctx.needs_input_grad[2]
         ctx.save_for_backward(feats if weighed else None, table, weights)
-        ctx.rows_in, ctx.scatter = feats.shape[0], scatter
+        ctx.rows_in, ctx.scatter, ctx.row_major = feats.shape[0], scatter, row_major
         return out
 
     @staticmethod
@@ -88,11 +115,31 @@ class _SumFunction(Function):
         feats, table, weights = ctx.saved_tensors
         grad_feats = grad_weights = None
         if ctx.needs_input_grad[0]:
-            grad_feats = _sum(grad, table, weights, ctx.rows_in, not ctx.scatter)
+            grad_feats = sum_rows(grad, table, weights, ctx.rows_in, not ctx.scatter, ctx.row_major)
         if feats is not None:
-            named, columns = (grad, feats) if ctx.scatter else (feats, grad)
-            grad_weights = _weight_gradient(named, columns, table, weights.dtype)
-        return grad_feats, None, grad_weights, None, None
+            named, own = (grad, feats) if ctx.scatter else (feats, grad)
+            grad_weights = _products(named, own, table, ctx.row_major)
+        return grad_feats, None, grad_weights, None, None, None
+
+
+@_products.gradient
+class _ProductsFunction(Function):
+    @staticmethod
+    def forward(ctx: Any, named: Tensor, own: Tensor, table: Tensor, row_major: bool) -> Tensor:
+        ctx.save_for_backward(named, own, table)
+        ctx.row_major = row_major
+        return _products(named, own, table, row_major)
+
+    @staticmethod
+    def backward(ctx: Any, weights: Tensor) -> tuple[Tensor | None, ...]:
+        named, own, table = ctx.saved_tensors
+        needs, row_major = ctx.needs_input_grad, ctx.row_major
+        return (
+            sum_rows(own, table, weights, named.shape[0], True, row_major) if needs[0] else None,
+            sum_rows(named, table, weights, own.shape[0], False, row_major) if needs[1] else None,
+            None,
+            None,
+        )
 
 
 @pool_rows.gradient
@@ -109,18 +156,18 @@ class _PoolFunction(Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
         if grad is not None:
-            grad = _unpool(grad, *ctx.saved_tensors, ctx.rows_in, not ctx.scatter)
+            grad = unpool_rows(grad, *ctx.saved_tensors, ctx.rows_in, not ctx.scatter)
         return grad, None, None, None, None, None
 
 
-@_unpool.gradient
+@unpool_rows.gradient
 class _UnpoolFunction(Function):
     @staticmethod
     def forward(ctx: Any, *args: Any) -> Tensor:
         _, table, reverse, record, _, scatter = args
         ctx.save_for_backward(table, reverse, record)
         ctx.pooled_by_scatter = not scatter
-        return _unpool(*args)
+        return unpool_rows(*args)
 
     @staticmethod
     def backward(ctx: Any, feats: Tensor) -> tuple[Tensor | None, ...]:
@@ -130,7 +177,7 @@ class _UnpoolFunction(Function):
         elif table.numel() == 0 or feats.numel() == 0:
             out = feats.new_zeros(record.shape)
         else:
-            entries = record.clamp(min=0).long()
+            entries = record.clamp(0, table.numel() - 1).long()
             sources = entries % table.shape[1] if ctx.pooled_by_scatter else table.take(entries)
             out = torch.where(record >= 0, feats.gather(0, sources.clamp(min=0).long()), 0)
         return out, None, None, None, None, None
@@ -146,10 +193,9 @@ def _reduce(
             raise ValueError(f"weights need reduce='sum', got {reduce!r}")
         if not tensor("weights", weights, "K", "R").is_floating_point():
             raise TypeError(f"weights must be of a floating type, got {weights.dtype}")
-        wide = tensor("feats", feats, "N", "C").dtype == torch.float64
-        weights = weights.double() if wide else weights.float()
+        weights = weights.to(wide_type(tensor("feats", feats, "N", "C")))
     if reduce == "sum":
-        return _sum(feats, table, weights, rows, scatter)
+        return sum_rows(feats, table, weights, rows, scatter)
     return pool_rows(feats, table, None, rows, scatter, reduce == "max")[0]
 
 
