@@ -310,18 +310,15 @@ def test_half_types_and_autocast(device, dtype, training):
         torch.testing.assert_close(out.float(), exact, rtol=0, atol=4 * torch.finfo(dtype).eps)
 
 
-def test_a_compiled_network_follows_its_input(device):
-    model = unet().to(device, torch.float64).eval()
-    compiled = torch.compile(model, backend="aot_eager")
-    for twins in (0, 4):
-        x = cloud(device, twins=twins)
-        for _ in range(2):
-            ours, eager = (
-                (out := run(x).features, torch.autograd.grad(out.square().sum(), model[0].weight))
-                for run in (compiled, model)
-            )
-            torch.testing.assert_close(ours, eager)
-            x.indices[:, 1] = 6 - x.indices[:, 1]
+@pytest.mark.slow
+def test_a_compiled_layer_follows_its_input(device):
+    layer = of_ones(spconv.SubMConv3d(1, 1, 3, bias=False), device)
+    x, compiled = on_a_line(device, [0, 1, 1], [1, 1, 5], 99), torch.compile(layer, backend="eager")
+    for expected, gradient in (([2, 2, 6], 10), ([6, 1, 6], 13)):
+        out = compiled(x).features
+        assert out.flatten().tolist() == expected
+        assert torch.autograd.grad(out.sum(), layer.weight)[0].sum() == gradient
+        x.indices[1, 3] = 50
 
 
 def test_synchronised_norms(device):

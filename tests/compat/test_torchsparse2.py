@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from tests.support import assert_equal, assert_rounded, golden, golden_cases
+from torch_pcops.compat import torchsparse as older
 from torch_pcops.compat import torchsparse2 as torchsparse
 from torch_pcops.compat.torchsparse import backbones as older_backbones
 from torch_pcops.compat.torchsparse2 import SparseTensor, backbones, tensor
@@ -120,6 +121,18 @@ def test_a_map_serves_only_what_it_was_built_for(device):
     assert of_ones(x).F.flatten().tolist() == [1, 1]
     coarse = [of_ones(x, stride=2, padding=padding).C[:, 1].tolist() for padding in (0, 1)]
     assert coarse == [[0, 3], [0, 4]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("version", ["1.4", "2.1"])
+def test_a_compiled_layer_sees_a_write(device, version):
+    x, library = pair(device), torchsparse if version == "2.1" else older
+    x, layer = library.SparseTensor(x.F, x.C), library.nn.Conv3d(1, 1).to(device)
+    torch.nn.init.ones_(layer.kernel)
+    compiled = torch.compile(layer, backend="eager")
+    assert compiled(x).F.flatten().tolist() == [2, 2]
+    x.C[1, 1] = 50
+    assert compiled(x).F.flatten().tolist() == [1, 1]
 
 
 def test_one_cache_for_all_tensors(device):

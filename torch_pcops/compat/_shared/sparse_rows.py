@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,6 +23,11 @@ def stamp(coords: Tensor) -> Stamp:
     if is_compiling() or coords.is_inference():
         return None
     return version(coords), fault_count()
+
+
+def unchanged(stamps: object, fine: Tensor, coarse: Tensor) -> bool:
+    """Whether a map between these still holds. Compiled code cannot tell, and builds another."""
+    return not is_compiling() and stamps == (stamp(fine), stamp(coarse))
 
 
 def merged(feats: Tensor, coords: Tensor) -> tuple[Tensor, Tensor]:
@@ -59,5 +65,6 @@ def to_volume(
         return feats.new_zeros(*box, feats.shape[1]).index_put_(columns.unbind(1), feats)
     volume = feats.new_zeros(box[0], feats.shape[1], *box[1:])
     batch, *cell = columns.unbind(1)
-    volume[(batch, slice(None), *cell)] = feats
+    places: Any = batch, slice(None), *cell
+    volume[places] = feats
     return volume

@@ -60,4 +60,4 @@ def from_numpy(array: np.ndarray) -> Tensor:
     """A view of `array`, or a copy if it is read-only or not contiguous."""
     if not isinstance(array, np.ndarray):
         raise TypeError(f"array must be a NumPy array, got {type(array).__name__}")
-    return Tensor(torch.from_numpy(np.require(array, requirements="CW")))
+    return Tensor(torch.from_numpy(np.require(array, requirements=["C", "W"])))

@@ -13,8 +13,7 @@ from torch import Tensor
 
 from torch_pcops._core.arguments import contiguous, optional_contiguous, tensor
 from torch_pcops._core.operator import operator, raw
-from torch_pcops._core.torch_internals import version
-from torch_pcops.compat._shared.sparse_rows import stamp
+from torch_pcops.compat._shared.sparse_rows import stamp, unchanged
 from torch_pcops.compat.torchsparse.tensor import SparseTensor
 from torch_pcops.compat.torchsparse.utils import _positive
 from torch_pcops.sparse._engine import (
@@ -44,9 +43,8 @@ class Route:
     fine: Tensor
     coarse: Tensor
     kernel_map: KernelMap
-    # The spacing and version of `coarse` when a strided layer made it, its native form, and
-    # that layer's kernel size.
-    made: tuple[Sizes, int] | None = None
+    # The spacing of `coarse` if a strided layer made it, its native form, and that layer's size.
+    made: Sizes | None = None
     native: NewVoxels | None = None
     size: Sizes = ()
     # `fine` as the engine takes it, if its voxels may repeat.
@@ -55,7 +53,7 @@ class Route:
     back: KernelMap | None = None
 
     def is_current(self) -> bool:
-        return self.stamps == (stamp(self.fine), stamp(self.coarse))
+        return unchanged(self.stamps, self.fine, self.coarse)
 
     def way_back(self) -> KernelMap:
         if self.back is None:
@@ -172,8 +170,8 @@ def _search(
 
 def _maker(x: SparseTensor) -> Route | None:
     """The strided layer's route that made the voxels of `x`. Without one, they may repeat."""
-    made = x.stride, version(x.coords)
-    return next((r for r in x.kmaps.values() if r.coarse is x.coords and r.made == made), None)
+    made = (r for r in x.kmaps.values() if r.coarse is x.coords and r.made == x.stride)
+    return next((route for route in made if route.is_current()), None)
 
 
 def _native_voxels(x: SparseTensor, kernel_size: Sizes) -> tuple[Tensor, Sequence[int]] | None:
@@ -233,7 +231,7 @@ def route_down(x: SparseTensor, kernel_size: Sizes, stride: Sizes, dilation: Siz
         )
     else:
         route = _stride_down(x, kernel_size, stride, spacing, dilation)
-        route.made = times(stride, spacing), version(route.coarse)
+        route.made = times(stride, spacing)
     return _keep(x, key, route)
 
 

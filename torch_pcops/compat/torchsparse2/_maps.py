@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torch_pcops.compat._shared.sparse_rows import stamp
+from torch_pcops.compat._shared.sparse_rows import stamp, unchanged
 from torch_pcops.compat.torchsparse._maps import ONES, Sizes, _tiles, checked_coords
 from torch_pcops.compat.torchsparse2.tensor import SparseTensor, get_allow_negative_coordinates
 from torch_pcops.sparse._engine import (
@@ -69,7 +69,7 @@ class Route:
     way_back: KernelMap | None = None
 
     def is_current(self) -> bool:
-        return self.stamps == (stamp(self.fine), stamp(self.coarse))
+        return unchanged(self.stamps, self.fine, self.coarse)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A tensor's version does not survive a copy, so nothing that relies on it may."""
@@ -152,8 +152,8 @@ def generate(x: SparseTensor, window: Window, out_range: Range) -> tuple[Tensor,
 
 def _may_repeat(x: SparseTensor) -> bool:
     """Voxels are known to be distinct only if a strided layer made them."""
-    made = (r for r in x._caches.kmaps.values() if r.coarse is x.coords and r.fine is not r.coarse)
-    return not any(r.window.stride != ONES and r.stamps and r.is_current() for r in made)
+    made = (r for r in x._caches.kmaps.values() if r.coarse is x.coords)
+    return not any(route.window.stride != ONES and route.is_current() for route in made)
 
 
 def _keep(x: SparseTensor, key: Any, route: Route) -> Route:

@@ -124,7 +124,7 @@ class SparseSequential(SparseModule):
     def add(self, module: nn.Module, name: str | None = None) -> None:
         if name is None and (name := str(len(self))) in self._modules:
             raise KeyError(f"the name {name!r} is taken")
-        self.add_module(name, module)
+        self.add_module(str(name), module)
 
     def forward(self, input: Any) -> Any:
         layers: list[Any] = [*self._modules.values(), None]

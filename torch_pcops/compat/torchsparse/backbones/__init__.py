@@ -115,7 +115,8 @@ class SparseResUNet(_Version, Module):
         self.encoder_channels, self.decoder_channels = encoder_channels, decoder_channels
         self.width_multiplier = width_multiplier
         plain, transposed, residual = self._BLOCKS
-        now, skips = int(stem_channels * width_multiplier), []
+        now = int(stem_channels * width_multiplier)
+        skips: list[int] = []
         self.stem = Sequential(*plain(in_channels, now, 3), *plain(now, now, 3))
         self.encoders, self.decoders = ModuleList(), ModuleList()
         for width in (int(channels * width_multiplier) for channels in encoder_channels):
