@@ -6,30 +6,16 @@
 #define PCOPS_COMMON_KERNELS_H
 
 #include "common/base.h"
-#include "common/boxes/kernels.h"
-#include "common/gather/kernels.h"
-#include "common/neighbors/kernels.h"
-#include "common/rows/kernels.h"
-#include "common/sampling/kernels.h"
-#include "common/sparse_conv/kernels.h"
-#include "common/stereo/kernels.h"
-#include "common/voxels/kernels.h"
-#include "pcops/kernels.h"
 
-// Each kernel's constant and its name, "device.family.kernel".
-#define PCOPS_KERNELS(X)                  \
-  X(CPU_LOOP_THREADS, "cpu.loop.threads") \
-  PCOPS_SAMPLING_KERNELS(X)               \
-  PCOPS_NEIGHBORS_KERNELS(X)              \
-  PCOPS_GATHER_KERNELS(X)                 \
-  PCOPS_ROWS_KERNELS(X)                   \
-  PCOPS_VOXELS_KERNELS(X)                 \
-  PCOPS_SPARSE_CONV_KERNELS(X)            \
-  PCOPS_STEREO_KERNELS(X)                 \
-  PCOPS_BOXES_KERNELS(X)
+// A family's common/<family>/kernels.h lists each kernel's constant and its name,
+// "device.family.kernel". It numbers them within its own range, so that no other family's code
+// depends on the list.
+typedef int pcops_kernel;
+enum { PCOPS_KERNELS_PER_FAMILY = 32, CPU_LOOP_THREADS = 0, PCOPS_NO_KERNEL = -1 };
 
 #define PCOPS_KERNEL_CONSTANT_(constant, name) constant,
-typedef enum { PCOPS_KERNELS(PCOPS_KERNEL_CONSTANT_) PCOPS_KERNEL_COUNT } pcops_kernel;
+#define PCOPS_NUMBER_KERNELS(list, family) \
+  enum { list##_BEFORE = (family) * PCOPS_KERNELS_PER_FAMILY - 1, list(PCOPS_KERNEL_CONSTANT_) }
 
 #ifdef __cplusplus
 extern "C" {

@@ -2,6 +2,8 @@
 #ifndef PCOPS_COMMON_GATHER_KERNELS_H
 #define PCOPS_COMMON_GATHER_KERNELS_H
 
+#include "common/kernels.h"
+
 #define PCOPS_GATHER_KERNELS(X)                                     \
   X(CPU_GATHER_ROWS, "cpu.gather.rows")                             \
   X(CPU_GATHER_LANES, "cpu.gather.lanes")                           \
@@ -18,5 +20,7 @@
   X(CUDA_GATHER_BACKWARD_ONE_TILE, "cuda.gather_backward.one_tile") \
   X(CUDA_GATHER_BACKWARD_TILES, "cuda.gather_backward.tiles")       \
   X(CUDA_GATHER_BACKWARD_SORTED, "cuda.gather_backward.sorted")
+
+PCOPS_NUMBER_KERNELS(PCOPS_GATHER_KERNELS, 3);
 
 #endif

@@ -2,6 +2,8 @@
 #ifndef PCOPS_COMMON_NEIGHBORS_KERNELS_H
 #define PCOPS_COMMON_NEIGHBORS_KERNELS_H
 
+#include "common/kernels.h"
+
 #define PCOPS_NEIGHBORS_KERNELS(X)                              \
   X(CPU_KNN_UNSORTED, "cpu.knn.unsorted")                       \
   X(CPU_KNN_SORTED, "cpu.knn.sorted")                           \
@@ -18,5 +20,7 @@
   X(CUDA_BALL_QUERY_WARP_WALK, "cuda.ball_query.warp_walk")     \
   X(CUDA_BALL_QUERY_PACKET_SCAN, "cuda.ball_query.packet_scan") \
   X(CUDA_BALL_QUERY_PACKET_WALK, "cuda.ball_query.packet_walk")
+
+PCOPS_NUMBER_KERNELS(PCOPS_NEIGHBORS_KERNELS, 2);
 
 #endif

@@ -2,6 +2,8 @@
 #ifndef PCOPS_COMMON_SAMPLING_KERNELS_H
 #define PCOPS_COMMON_SAMPLING_KERNELS_H
 
+#include "common/kernels.h"
+
 #define PCOPS_SAMPLING_KERNELS(X)                       \
   X(CPU_SAMPLING_STREAMED, "cpu.sampling.streamed")     \
   X(CPU_SAMPLING_TREE, "cpu.sampling.tree")             \
@@ -9,5 +11,7 @@
   X(CUDA_SAMPLING_REGISTERS, "cuda.sampling.registers") \
   X(CUDA_SAMPLING_ROUNDS, "cuda.sampling.rounds")       \
   X(CUDA_SAMPLING_STREAMED, "cuda.sampling.streamed")
+
+PCOPS_NUMBER_KERNELS(PCOPS_SAMPLING_KERNELS, 1);
 
 #endif

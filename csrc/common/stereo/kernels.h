@@ -2,10 +2,14 @@
 #ifndef PCOPS_COMMON_STEREO_KERNELS_H
 #define PCOPS_COMMON_STEREO_KERNELS_H
 
+#include "common/kernels.h"
+
 #define PCOPS_STEREO_KERNELS(X)                       \
   X(CPU_PHOTOMETRIC_BANDS, "cpu.photometric.bands")   \
   X(CPU_PHOTOMETRIC_PIXELS, "cpu.photometric.pixels") \
   X(CUDA_PHOTOMETRIC_TILES, "cuda.photometric.tiles") \
   X(CUDA_PHOTOMETRIC_PIXELS, "cuda.photometric.pixels")
+
+PCOPS_NUMBER_KERNELS(PCOPS_STEREO_KERNELS, 7);
 
 #endif

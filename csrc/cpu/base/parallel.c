@@ -22,7 +22,7 @@ static void take_chunks(int64_t first_worker, int64_t end_worker, void* state) {
 }
 
 int64_t pcops_chunk_size(int64_t grain) {
-  const bool finest = pcops_forced_kernel(CPU_LOOP_THREADS, PCOPS_KERNEL_COUNT) == CPU_LOOP_THREADS;
+  const bool finest = pcops_forced_kernel(CPU_LOOP_THREADS, PCOPS_NO_KERNEL) == CPU_LOOP_THREADS;
   return finest ? 1 : pcops_max(grain, 1);
 }
 

@@ -3,7 +3,7 @@
 #ifndef PCOPS_CPU_GATHER_CHOOSE_H
 #define PCOPS_CPU_GATHER_CHOOSE_H
 
-#include "common/kernels.h"
+#include "common/gather/kernels.h"
 #include "cpu/base/simd.h"
 #include "pcops/gather.h"
 

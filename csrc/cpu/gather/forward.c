@@ -1,6 +1,7 @@
 // Gathering, grouping and interpolation.
 //
 // Variants: f32 f64 f16 bf16
+#include "common/gather/kernels.h"
 #include "cpu/base/pages.h"
 #include "cpu/gather/gather.h"
 

@@ -2,6 +2,7 @@
 // then walks the tree.
 //
 // Variants: f32 f64
+#include "common/neighbors/kernels.h"
 #include "cpu/neighbors/search.h"
 
 // A ball reads this many points in order before it judges whether to go on so.

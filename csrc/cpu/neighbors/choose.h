@@ -7,7 +7,7 @@
 #ifndef PCOPS_CPU_NEIGHBORS_CHOOSE_H
 #define PCOPS_CPU_NEIGHBORS_CHOOSE_H
 
-#include "common/kernels.h"
+#include "common/neighbors/kernels.h"
 #include "cpu/neighbors/packets.h"
 
 // Sorting a cloud costs about as much as reading all of it for this many queries.

@@ -1,6 +1,7 @@
 // kNN and ball query in more than three dimensions, by brute force.
 //
 // Variants: f32 f64
+#include "common/neighbors/kernels.h"
 #include "cpu/base/parallel.h"
 #include "cpu/neighbors/ball.h"
 #include "cpu/neighbors/index.h"

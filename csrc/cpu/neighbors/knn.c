@@ -1,6 +1,7 @@
 // kNN in up to three dimensions.
 //
 // Variants: f32 f64
+#include "common/neighbors/kernels.h"
 #include "cpu/neighbors/search.h"
 
 // The least of `count` values, passing over NaN, and the places that hold it.

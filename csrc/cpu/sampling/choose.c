@@ -1,7 +1,7 @@
 // Chooses a sampler. The limits are crossovers on x86-64: `python -m benchmarks.kernels sampling`.
 //
 // Variants: f32 f64
-#include "common/kernels.h"
+#include "common/sampling/kernels.h"
 #include "cpu/sampling/tree.h"
 
 enum {

@@ -3,6 +3,7 @@
 // Variants: f64 any
 #include "common/stereo/photometric.h"
 
+#include "common/stereo/kernels.h"
 #include "cpu/base/parallel.h"
 #include "cpu/stereo/image_rows.h"
 

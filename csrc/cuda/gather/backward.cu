@@ -1,4 +1,5 @@
 // The features' gradient, which is a scatter-add.
+#include "common/gather/kernels.h"
 #include "cuda/gather/backward.cuh"
 
 namespace pcops {

@@ -2,6 +2,7 @@
 // crossovers there: `python -m benchmarks.kernels gather` repeats the comparison.
 #include "cuda/gather/choose.cuh"
 
+#include "common/gather/kernels.h"
 #include "cuda/gather/backward.cuh"
 
 namespace pcops {

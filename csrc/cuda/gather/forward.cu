@@ -1,4 +1,5 @@
 // Gather and group, which only move elements.
+#include "common/gather/kernels.h"
 #include "cuda/gather/gather.cuh"
 
 namespace pcops {

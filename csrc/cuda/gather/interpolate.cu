@@ -1,5 +1,6 @@
 // Interpolation and the gradient of its weights. Both read several channels at each index, so rows
 // are staged transposed: one 16-byte read then fetches a point's value in a whole pack of channels.
+#include "common/gather/kernels.h"
 #include "cuda/gather/gather.cuh"
 
 namespace pcops {

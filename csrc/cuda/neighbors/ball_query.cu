@@ -1,4 +1,5 @@
 // Ball query with a warp to a query: it reads points in order, and then walks the tree.
+#include "common/neighbors/kernels.h"
 #include "cuda/neighbors/search.cuh"
 
 namespace pcops {

@@ -1,5 +1,6 @@
 // Chooses a search method. The costs were fitted to times on an H100, and the limits are crossovers
 // there: `python -m benchmarks.kernels knn` and `ball_query` repeat the comparison.
+#include "common/neighbors/kernels.h"
 #include "cuda/neighbors/choose.cuh"
 
 #include <algorithm>

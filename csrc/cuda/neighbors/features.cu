@@ -2,6 +2,7 @@
 // a tile of points in registers, while the block stages both through shared memory.
 #include <cuda_pipeline_primitives.h>
 
+#include "common/neighbors/kernels.h"
 #include "cuda/neighbors/geometry.cuh"
 #include "cuda/neighbors/top_k.cuh"
 

@@ -1,4 +1,5 @@
 // kNN in up to three dimensions, with a warp to a query.
+#include "common/neighbors/kernels.h"
 #include "cuda/neighbors/search.cuh"
 
 namespace pcops {

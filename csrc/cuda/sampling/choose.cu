@@ -1,4 +1,5 @@
 // Chooses a sampler. The limits are crossovers on an H100: `python -m benchmarks.kernels sampling`.
+#include "common/sampling/kernels.h"
 #include "cuda/sampling/sampling.cuh"
 
 namespace pcops::sampling {

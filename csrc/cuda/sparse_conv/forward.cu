@@ -1,6 +1,7 @@
 // Picks a sparse convolution kernel, and lays the weights out for it.
 #include "cuda/sparse_conv/forward.cuh"
 
+#include "common/sparse_conv/kernels.h"
 #include "cuda/sparse_conv/ptx/mma.cuh"
 
 namespace pcops {

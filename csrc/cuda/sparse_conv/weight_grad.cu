@@ -1,4 +1,5 @@
 // Picks a kernel for the weight gradient, and adds up its slots.
+#include "common/sparse_conv/kernels.h"
 #include "cuda/sparse_conv/weight_grad.cuh"
 
 namespace pcops {

@@ -1,6 +1,7 @@
 // The photometric losses over tiles in shared memory. Gradients are gathered, never scattered.
 #include "common/stereo/photometric.h"
 
+#include "common/stereo/kernels.h"
 #include "cuda/base/warp.cuh"
 #include "cuda/stereo/window_sums.cuh"
 
