@@ -148,6 +148,9 @@ class RawCalls(TorchDispatchMode):
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         if op.namespace == "torch_pcops_raw" and any(map(torch.is_tensor, args)):
             self.calls.append((op, args))
+        if op.namespace == "torch_pcops":  # stay in force within the operator
+            with self:
+                return op._op_dk(torch.DispatchKey.CompositeExplicitAutograd, *args)
         return op(*args, **(kwargs or {}))
 
 

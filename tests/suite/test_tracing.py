@@ -1,11 +1,13 @@
-"""Every op under torch.compile, torch.export, opcheck and meta tensors."""
+"""Every op under every tracer, opcheck and meta tensors."""
 
 import io
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
+import torch_pcops
 from tests.suite.table import (
     CASES,
     as_tuple,
@@ -15,6 +17,7 @@ from tests.suite.table import (
     make_inputs,
     map_tensors,
 )
+from torch_pcops.compat import gather_points_ext
 
 pytestmark = pytest.mark.slow
 each_static_case = each_case(lambda case: case.static_shape)
@@ -71,6 +74,75 @@ def test_exported_program_is_saved_loaded_and_differentiated(device, case):
     file.seek(0)
     loaded = torch.export.load(file).module()
     assert_same(case, evaluate(loaded, tensors), evaluate(case.function, inputs))
+
+
+def positional(case, device):
+    """The op as a function of its tensors alone, and two different sets of those."""
+    first, second = (make_inputs(case, 7, device) for _ in range(2))
+    names = [name for name, value in first.items() if isinstance(value, torch.Tensor)]
+    for name in names:  # the values of indices can decide the sizes of the others
+        if not first[name].is_floating_point() and not case.static_shape:
+            second[name] = first[name]
+        if second[name].shape != first[name].shape:
+            second = map_tensors(lambda x: x * 0.5 if x.is_floating_point() else x, first)
+            break
+
+    def function(*tensors):
+        return as_tuple(case.function(**first | dict(zip(names, tensors, strict=True))))
+
+    return function, *(tuple(inputs[name] for name in names) for inputs in (first, second))
+
+
+TRACERS = {
+    "make_fx": lambda function, inputs: make_fx(function)(*inputs),
+    "make_fx_pre_dispatch": lambda function, inputs: make_fx(function, pre_dispatch=True)(*inputs),
+    "jit": lambda function, inputs: torch.jit.trace(function, inputs, check_trace=False),
+}
+
+
+@each_static_case
+@pytest.mark.parametrize("tracer", TRACERS)
+@pytest.mark.filterwarnings("ignore")
+def test_a_trace_gives_the_eager_result_on_new_input(device, case, tracer):
+    if tracer == "jit" and not hasattr(torch.jit, "trace"):
+        pytest.skip("this PyTorch has no TorchScript tracer")
+    function, first, second = positional(case, device)
+    traced = TRACERS[tracer](function, first)
+    assert "torch_pcops_raw" not in str(traced.graph)
+    assert_same(case, traced(*second), function(*second))
+
+
+class Positional(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *tensors):
+        return self.function(*tensors)
+
+
+@each_case()
+@pytest.mark.filterwarnings("ignore")
+def test_the_torchscript_exporter_refuses_onnx(case):
+    function, inputs, _ = positional(case, "cpu")
+    with pytest.raises(Exception, match=r"torch_pcops::|exported to ONNX"):
+        torch.onnx.export(Positional(function), inputs, io.BytesIO(), dynamo=False)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_onnx_is_refused_for_buffers_and_by_the_dynamo_exporter():
+    def filled(points, idx):
+        gather_points_ext.gather_points_wrapper(
+            1, 1, 3, 1, points, idx, out := torch.empty(1, 1, 1)
+        )
+        return out
+
+    inputs = torch.ones(1, 1, 3), torch.zeros(1, 1, dtype=torch.int32)
+    with pytest.raises(NotImplementedError, match="cannot be exported to ONNX"):
+        torch.onnx.export(Positional(filled), inputs, io.BytesIO(), dynamo=False)
+    for function in (filled, torch_pcops.gather_points):
+        with pytest.raises(torch.onnx.OnnxExporterError, match="gather_points"):
+            torch.onnx.export(Positional(function), inputs, dynamo=True, verbose=False)
 
 
 class Watched(torch.Tensor):

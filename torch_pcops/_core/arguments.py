@@ -48,6 +48,9 @@ def integer(name: str, value: Any, low: int = 0, high: int = 2**31 - 1) -> int:
     if type(value) is not int and not isinstance(value, torch.SymInt):
         if isinstance(value, bool) or not hasattr(value, "__index__"):
             raise TypeError(f"{name} must be an integer, got {type(value).__name__}")
+        if isinstance(value, Tensor) and (value.numel() != 1 or value.is_floating_point()):
+            got = f"a {value.dtype} tensor of shape {tuple(value.shape)}"
+            raise TypeError(f"{name} must be one integer, got {got}")
         value = operator.index(value)
     # An upper bound on a symbolic size would narrow the range that an exported program accepts.
     if value < low or (type(value) is int and value > high):

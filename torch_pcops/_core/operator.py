@@ -32,6 +32,8 @@ from torch_pcops._core.torch_internals import (
     direct_apply,
     direct_call,
     has_tangent,
+    is_jit_tracing,
+    is_observed,
     is_transformed,
 )
 
@@ -70,6 +72,9 @@ def raw(name: str) -> Callable[..., None]:
     _RAW.impl(name, torch.library.fallthrough_kernel, "Autograd")
 
     def fill(*args: Any) -> None:
+        if is_jit_tracing() and torch.onnx.is_in_onnx_export():
+            # That exporter drops a call that only writes to its arguments.
+            raise NotImplementedError(f"{name} fills a buffer, and cannot be exported to ONNX")
         try:
             op(*args)
         except RuntimeError as error:
@@ -85,7 +90,12 @@ def raw(name: str) -> Callable[..., None]:
 
 def is_eager(*args: Any) -> bool:
     """Whether nothing traces or transforms a call on `args`, so that it may skip its operator."""
-    return not is_compiling() and type(args[0]) in _PLAIN and not is_transformed(args)
+    return (
+        not is_compiling()
+        and type(args[0]) in _PLAIN
+        and not is_transformed(args)
+        and not is_observed()
+    )
 
 
 class Operator:
@@ -117,7 +127,7 @@ class Operator:
             return self.op(*args)
         if is_transformed(args):
             self._refuse_transform()
-        if type(args[0]) not in _PLAIN and isinstance(args[0], Tensor):
+        if (type(args[0]) not in _PLAIN or is_observed()) and isinstance(args[0], Tensor):
             return self.op(*args)
         if is_grad_enabled() and any_requires_grad(*args):
             return self._apply(*args)

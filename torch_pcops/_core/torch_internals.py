@@ -42,9 +42,20 @@ fp32_precision: Callable[[str, str], str] = _find(
 
 _transforms_active = _find(torch, "_C._are_functorch_transforms_active")
 _sees_transforms = _transforms_active and _find(forward_ad, "_current_level") is not None
+_dispatch_modes = _find(torch, "_C._len_torch_dispatch_stack")
+_function_modes = _find(torch, "_C._is_torch_function_mode_enabled")
+is_jit_tracing: Callable[[], bool] = _find(torch, "_C._is_tracing", torch.jit.is_tracing)
 _below_autograd = _find(torch, "_C._AutoDispatchBelowAutograd")
 _has_versions = _find(Tensor, "_version") is not None
-_has_hooks = all(_find(Module(), name) is not None for name in _HOOKS)
+_global_hooks = [_find(torch.nn.modules.module, f"_global{name}") for name in _HOOKS]
+_has_hooks = None not in [*_global_hooks, *(_find(Module(), name) for name in _HOOKS)]
+
+
+def is_observed() -> bool:
+    """Whether a mode, as make_fx's, or the TorchScript tracer may be recording operators."""
+    if _dispatch_modes is None or _function_modes is None:
+        return True
+    return _dispatch_modes() > 0 or _function_modes() or is_jit_tracing()
 
 
 def has_tangent(args: Sequence[Any]) -> bool:
@@ -96,6 +107,7 @@ def is_watched(layer: Module) -> bool:
         or layer._forward_pre_hooks
         or layer._backward_hooks
         or layer._backward_pre_hooks
+        or any(_global_hooks)
     )
 
 
