@@ -10,7 +10,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from tests.support import assert_equal, raises_fault
-from torch_pcops import furthest_point_sample
+from torch_pcops import furthest_point_sample, models
 from torch_pcops.models import PointNet2Classifier, PointNet2Segmenter
 from torch_pcops.nn import FeaturePropagation, SetAbstraction
 
@@ -40,6 +40,10 @@ NETWORKS = {
         2, 3, num_samples=(12, 8, 4, 3), radius=(0.3, 0.5, 0.7, 0.9), k=(4,) * 4, dropout=0
     ),
 }
+
+
+def unmasked(mlp, x):
+    return mlp(x, torch.ones(x.shape[:-1], dtype=torch.bool, device=x.device))
 
 
 @pytest.fixture(params=NETWORKS)
@@ -86,7 +90,7 @@ def test_set_abstraction_pools_each_ball(device):
         x = torch.cat([(points - centre).mT, features], 1)
         balls = [x[..., x[0, :3].norm(dim=0) < r][..., :k] for r, k in [(0.3, 4), (0.6, 7)]]
         expected = [
-            mlp(ball.mT, None)[0].amax(0) for mlp, ball in zip(layer.mlps, balls, strict=True)
+            unmasked(mlp, ball.mT)[0].amax(0) for mlp, ball in zip(layer.mlps, balls, strict=True)
         ]
         close(actual, torch.cat(expected))
 
@@ -96,7 +100,7 @@ def test_global_abstraction_pools_the_cloud(device):
     points, _ = cloud(device, 2, 40)
     origin, pooled, _ = layer(points)
     assert_equal(origin, points.new_zeros(2, 1, 3))
-    close(pooled, layer.mlps[0](points, None).amax(1)[..., None])
+    close(pooled, unmasked(layer.mlps[0], points).amax(1)[..., None])
 
 
 def test_propagation_weights_by_inverse_distance(device):
@@ -105,7 +109,7 @@ def test_propagation_weights_by_inverse_distance(device):
     distance = (fine[0][:, :, None] - coarse[0][:, None]).norm(dim=3)
     weight = (distance <= distance.kthvalue(4, keepdim=True).values) / distance
     carried = coarse[1] @ (weight / weight.sum(2, keepdim=True)).mT
-    close(layer(*fine, *coarse), layer.mlp(torch.cat([carried, fine[1]], 1).mT, None).mT)
+    close(layer(*fine, *coarse), unmasked(layer.mlp, torch.cat([carried, fine[1]], 1).mT).mT)
 
 
 @pytest.mark.parametrize("filler", [torch.nan, 0.5])
@@ -286,3 +290,33 @@ def test_bad_inputs_are_named(network, device):
 def test_bad_options_are_named(channels, options, match):
     with pytest.raises(ValueError, match=match):
         SetAbstraction(0, channels, **options)
+
+
+@pytest.mark.parametrize("build", [models.PointNet2Segmenter, models.PointNet2Classifier])
+@pytest.mark.parametrize("missing", [slice(5, 6), slice(20, None), slice(None)], ids=str)
+def test_missing_points_need_no_lengths(device, deterministic, build, missing):
+    points = torch.rand(3, 600, 3, device=device)
+    points[0, missing] = torch.nan
+    results = []
+    for lengths in (None, torch.tensor([600] * 3, device=device)):
+        torch.manual_seed(0)
+        levels = 4 if build is models.PointNet2Segmenter else 2
+        model = build(3, 4, num_samples=[64, 32, 16, 8][:levels], k=[4] * levels).to(device)
+        logits = model(points, points.mT, lengths=lengths)
+        logits.square().sum().backward()
+        results.append([logits, *model.buffers(), *(p.grad for p in model.parameters())])
+    assert all(x.isfinite().all() for x in results[0])
+    torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("everywhere", [False, True])
+def test_a_hook_on_a_norm_fires_and_changes_nothing(device, training, everywhere):
+    layer = SetAbstraction(0, [8], num_samples=9, radius=0.5, k=4).to(device).train(training)
+    points, lengths = torch.rand(2, 30, 3, device=device), torch.tensor([30, 5], device=device)
+    expected, norm, seen = layer(points, lengths=lengths), layer.mlps[0].norms[0], []
+    hooks = torch.nn.modules.module
+    register = hooks.register_module_forward_hook if everywhere else norm.register_forward_hook
+    with register(lambda module, *_: seen.append(module)):
+        torch.testing.assert_close(layer(points, lengths=lengths), expected)
+    assert seen.count(norm) == 1

@@ -39,7 +39,7 @@ class _Head(nn.Module):
         self.logits = nn.Linear(widths[-1], integer("num_classes", classes, 1))
 
     def forward(self, points: Tensor, features: Tensor, lengths: Tensor | None) -> Tensor:
-        valid = None if lengths is None else present(points, lengths)
+        valid = present(points, lengths)
         logits = self.logits(self.dropout(self.mlp(features.mT, valid)))
         return zero_padding(logits, valid).mT.contiguous()
 

@@ -37,8 +37,8 @@ def present(points: Tensor, lengths: Tensor | None) -> Tensor:
     return valid
 
 
-def zero_padding(x: Tensor, valid: Tensor | None) -> Tensor:
-    return x if valid is None else x.where(valid[..., None], 0)
+def zero_padding(x: Tensor, valid: Tensor) -> Tensor:
+    return x.where(valid[..., None], 0)
 
 
 def _radius(value: Any) -> float:
@@ -113,7 +113,8 @@ class SetAbstraction(nn.Module):
             points: (B, N, 3).
             features: (B, in_channels, N), or None if there are none.
             lengths: (B,), the valid prefix of each cloud. Padding may hold anything, and stays
-                out of the results, the gradients and the batch statistics.
+                out of the results, the gradients and the batch statistics. So does a point that
+                is not finite, with or without lengths.
 
         Returns:
             The centres (B, M, 3), their features (B, out_channels, M) and their lengths (B,), with
@@ -128,8 +129,13 @@ class SetAbstraction(nn.Module):
         # Offsets are taken at full precision, whatever the MLP then computes in.
         xyz = points.mT.to(torch.promote_types(points.dtype, torch.float32)).contiguous()
         if self.num_samples is None:
-            pooled = self._pool_cloud(xyz, features, present(points, lengths), padded)
-            return points.new_zeros(points.shape[0], 1, 3), pooled, new_lengths
+            pooled = self._pool_cloud(xyz, features, present(points, lengths))
+            origin = points.new_zeros(points.shape[0], 1, 3)
+            return (
+                origin if padded else origin.where(found[..., None], math.nan),
+                pooled,
+                new_lengths,
+            )
 
         centres = gather_points(xyz, chosen)
         queries = (centres if padded else centres.where(found[:, None], math.nan)).mT
@@ -140,16 +146,14 @@ class SetAbstraction(nn.Module):
             idx = idx.where(idx >= 0, idx[..., :1])
             offsets = group_points(xyz, idx) - centres[..., None]
             x = self._join(offsets, None if features is None else group_points(features, idx))
-            scales.append(mlp(x, idx >= 0 if padded else None).max(2).values)
+            scales.append(mlp(x, idx >= 0).max(2).values)
         pooled = torch.cat(scales, 2) if len(scales) > 1 else scales[0]
-        return queries, zero_padding(pooled, found if padded else None).mT.contiguous(), new_lengths
+        return queries, pooled.mT.contiguous(), new_lengths
 
-    def _pool_cloud(
-        self, xyz: Tensor, features: Tensor | None, valid: Tensor, padded: bool
-    ) -> Tensor:
-        x = self.mlps[0](zero_padding(self._join(xyz, features), valid), valid if padded else None)
+    def _pool_cloud(self, xyz: Tensor, features: Tensor | None, valid: Tensor) -> Tensor:
+        x = self.mlps[0](zero_padding(self._join(xyz, features), valid), valid)
         # After a ReLU, zero never wins over a real point.
-        return zero_padding(x, valid).max(1).values[..., None]
+        return x.max(1).values[..., None]
 
     def _join(self, xyz: Tensor, features: Tensor | None) -> Tensor:
         """The MLP's input, with channels last."""
@@ -225,7 +229,7 @@ class FeaturePropagation(nn.Module):
         weight = dist2.clamp(min=1e-16).rsqrt()
         weight = weight / weight.sum(2, keepdim=True).clamp(min=1e-30)
         x = interpolate_points(coarse_features, idx, weight).mT
-        valid = None if lengths is None else present(points, lengths)
+        valid = present(points, lengths)
         if features is not None:
             x = torch.cat([x, zero_padding(features.mT, valid).to(x.dtype)], 2)
-        return zero_padding(self.mlp(x, valid), valid).mT.contiguous()
+        return self.mlp(x, valid).mT.contiguous()
