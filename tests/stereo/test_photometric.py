@@ -4,9 +4,10 @@ import pytest
 import torch
 
 from tests.cases import stereo
-from tests.suite.table import evaluate, exact
+from tests.suite.table import evaluate, exact, map_tensors
 from tests.support import assert_equal, assert_rounded, golden, golden_cases
 from torch_pcops import PhotometricLossFunction, photometric_loss
+from torch_pcops._core import kernels
 
 each_kind = pytest.mark.parametrize("kind", stereo.KINDS)
 
@@ -144,3 +145,27 @@ def test_images_past_two_to_the_31(kind):
     wanted.sum().backward()
     assert_rounded(loss[-1:, :, -4:], wanted[:, :, -4:], 256)
     assert_rounded(estimate.grad[-1:, :, -4:], foot.grad[:, :, -4:], 256)
+
+
+@each_kind
+def test_a_window_of_one_keeps_a_nan(backend, kind):
+    estimate = torch.rand(1, 1, 4, 5, device=backend)
+    estimate[0, 0, 1, 2] = math.nan
+    assert torch.equal(
+        photometric_loss(estimate, estimate * 0.5, 1, kind).isnan(), estimate.isnan()
+    )
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("kind", ["mse", "sad"])
+@pytest.mark.parametrize("block_size", [1, 2, 9, 24, 171, 2**30])
+@pytest.mark.parametrize("shape", [(2, 3, 50, 37), (1, 1, 1, 1), (1, 2, 8, 16), (1, 1, 2, 300)])
+def test_windows_summed_line_by_line(kind, block_size, shape):
+    def function(estimate, target):
+        return photometric_loss(estimate, target, block_size, kind)
+
+    inputs = {name: torch.rand(shape, requires_grad=True) for name in ("estimate", "target")}
+    with kernels.forced("cuda.photometric.lines"):
+        results = evaluate(function, map_tensors(torch.Tensor.cuda, inputs))
+    for found, expected in zip(results, evaluate(function, exact(inputs)), strict=True):
+        assert_rounded(found, expected, 600)

@@ -8,6 +8,7 @@
   X(CPU_PHOTOMETRIC_BANDS, "cpu.photometric.bands")   \
   X(CPU_PHOTOMETRIC_PIXELS, "cpu.photometric.pixels") \
   X(CUDA_PHOTOMETRIC_TILES, "cuda.photometric.tiles") \
+  X(CUDA_PHOTOMETRIC_LINES, "cuda.photometric.lines") \
   X(CUDA_PHOTOMETRIC_PIXELS, "cuda.photometric.pixels")
 
 PCOPS_NUMBER_KERNELS(PCOPS_STEREO_KERNELS, 7);

@@ -324,15 +324,22 @@ static void gradient_pixels(void* state, int64_t begin, int64_t end, int worker)
   for (int64_t i = begin; i < end; i++) store_pixel_gradients(a, i, (real)gradient_scale(a));
 }
 
+// Bands pair each pixel with the others in its window. A census window of one has none, yet must
+// turn a pixel that is not finite into NaN.
+static bool can_run(pcops_kernel kernel, const pcops_photometric_args* a) {
+  return kernel == CPU_PHOTOMETRIC_PIXELS || a->block > 1 || !is_census(a->kind);
+}
+
 // Bands pay for their padding, so a block far larger than the image goes pixel by pixel.
 static pcops_kernel fastest(const pcops_photometric_args* a) {
   enum { MOST_BLOCK_PER_SIDE = 4 };
+  if (!can_run(CPU_PHOTOMETRIC_BANDS, a)) return CPU_PHOTOMETRIC_PIXELS;
   return a->block / MOST_BLOCK_PER_SIDE > pcops_min(a->height, a->width) ? CPU_PHOTOMETRIC_PIXELS
                                                                          : CPU_PHOTOMETRIC_BANDS;
 }
 
 static pcops_status run(pcops_context* ctx, const pcops_photometric_args* a, bool backward) {
-  const pcops_kernel usual = fastest(a), kernel = pcops_forced_kernel(usual, usual);
+  const pcops_kernel kernel = PCOPS_CHOOSE(fastest, can_run, a);
   pcops_note_kernel(kernel);
   if (kernel == CPU_PHOTOMETRIC_PIXELS) {
     const int64_t pixels = a->batch * (backward ? a->channels : 1) * a->height * a->width;

@@ -3,6 +3,7 @@
 
 #include "common/stereo/kernels.h"
 #include "cuda/base/warp.cuh"
+#include "cuda/stereo/photometric_lines.cuh"
 #include "cuda/stereo/window_sums.cuh"
 
 namespace pcops {
@@ -352,12 +353,16 @@ __global__ void pixel_by_pixel(const __grid_constant__ Args a, int64_t count, bo
   }
 }
 
-// Tiles always win where they fit in shared memory.
-pcops_kernel fastest(bool tiles_fit) {
-  return tiles_fit ? CUDA_PHOTOMETRIC_TILES : CUDA_PHOTOMETRIC_PIXELS;
+bool can_run(pcops_kernel kernel, bool census, bool tiles_fit) {
+  return kernel == CUDA_PHOTOMETRIC_TILES ? tiles_fit
+                                          : kernel == CUDA_PHOTOMETRIC_PIXELS || !census;
 }
-bool can_run(pcops_kernel kernel, bool tiles_fit) {
-  return tiles_fit || kernel == CUDA_PHOTOMETRIC_PIXELS;
+
+// Tiles win where they fit in shared memory. Only the census loss is not separable.
+pcops_kernel fastest(bool census, bool tiles_fit) {
+  return tiles_fit ? CUDA_PHOTOMETRIC_TILES
+         : census  ? CUDA_PHOTOMETRIC_PIXELS
+                   : CUDA_PHOTOMETRIC_LINES;
 }
 
 template <typename T>
@@ -371,8 +376,9 @@ pcops_status run(pcops_context* ctx, const Args& a, bool backward) {
   const int64_t elements =
       census ? (2 + backward) * t.size() : t.size() + t.rows * int64_t{kBoxColumns + 1};
   const bool fit = elements <= device_info(ctx).shared_bytes / int64_t{sizeof(R)} && a.channels > 0;
-  const pcops_kernel kernel = PCOPS_CHOOSE(fastest, can_run, fit);
+  const pcops_kernel kernel = PCOPS_CHOOSE(fastest, can_run, census, fit);
   pcops_note_kernel(kernel);
+  if (kernel == CUDA_PHOTOMETRIC_LINES) return box_loss_by_lines(ctx, a, backward);
   if (kernel == CUDA_PHOTOMETRIC_PIXELS) {
     const int64_t count = planes * a.height * a.width;
     return launch(ctx, pixel_by_pixel<R>, {blocks_for(count, 128), 128}, a, count, backward, scale);
