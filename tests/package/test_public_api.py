@@ -37,14 +37,17 @@ def parse(line):
 
 
 def still_holds(old, new):
-    """Parameters may only be added, with defaults, and after the positional ones that exist."""
+    """Parameters may only gain defaults, or be added with them after the positional ones."""
     (name, positional, keywords), (new_name, new_positional, new_keywords) = parse(old), parse(new)
     added = new_positional[len(positional) :] + [p for p in new_keywords if p not in keywords]
     # A stored program passes an operator's arguments by place, keyword-only ones too.
     in_order = "::" not in name or new_keywords[: len(keywords)] == keywords
     return (
         name == new_name
-        and new_positional[: len(positional)] == positional
+        and len(new_positional) >= len(positional)
+        and all(
+            p in (q, q.partition("=")[0]) for p, q in zip(positional, new_positional, strict=False)
+        )
         and set(keywords) <= set(new_keywords)
         and in_order
         and all("=" in p or p.startswith("*") for p in added)
@@ -63,6 +66,8 @@ def still_holds(old, new):
         ("a.f(x, *, b=1)", "a.f(x, *, b=1, c)", False),
         ("a.f(x, y=0)", "a.f(x, *, y=0)", False),
         ("a.f(x)", "a.f(points)", False),
+        ("a.f(x, y)", "a.f(x, y=None)", True),
+        ("a.f(x, y=None)", "a.f(x, y)", False),
         ("a.f(x)", "a.f", False),
     ],
 )

@@ -16,7 +16,7 @@ class Upstream(NamedTuple):
     extensions: tuple[str, ...] = ()
     # Those of them whose names are so ordinary that such a package must be seen to import them.
     common_words: tuple[str, ...] = ()
-    # Compiled modules that only their package's name identifies, and our module for each.
+    # Compiled modules that only their full name identifies, and our module for each.
     members: Mapping[str, str] = {}
     # Packages that hold nothing but such a member, and so are made up if they are missing.
     namespaces: tuple[str, ...] = ()
@@ -36,7 +36,11 @@ def _restore_sequence() -> None:
 
 
 UPSTREAMS = {
+    "ChamferDistancePytorch": Upstream(
+        extensions=("chamfer_3D",), members={f"chamfer_{dims}D": "chamfer_3D" for dims in (2, 5, 6)}
+    ),
     "CityDreamer": Upstream(extensions=("extrude_tensor_ext",)),
+    "GraspNet": Upstream(packages=("knn_pytorch",)),
     "GRNet": Upstream(extensions=("chamfer",), common_words=("chamfer",)),
     "KITTI": Upstream(extensions=("rotate_iou",), common_words=("rotate_iou",)),
     "KNN_CUDA": Upstream(packages=("knn_cuda",)),
@@ -80,7 +84,9 @@ UPSTREAMS = {
         extensions=("pointops_cuda", "pointops2_cuda"),
         members={"pointops._C": "pointops._C"},
         folded={
-            "pointops": "aggregation attention grouping interpolation query sampling subtraction utils"
+            "pointops": (
+                "aggregation attention grouping interpolation query sampling subtraction utils"
+            )
         },
     ),
     "simple-knn": Upstream(packages=("simple_knn",), members={"simple_knn._C": "simple_knn._C"}),

@@ -10,10 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_pcops._core.arguments import coordinates, number
+from torch_pcops._core.arguments import coordinates, number, tensor
 from torch_pcops._core.torch_internals import is_deterministic
 from torch_pcops._ops import gather
 from torch_pcops.compat._shared import pointnet2
+from torch_pcops.compat._shared.forks import knn_from_one
 
 # What the old k-nearest-neighbour kernel reports for a missing neighbour.
 _NO_NEIGHBOR = 1e10
@@ -181,10 +182,29 @@ def three_nn_wrapper(
 
 
 def knn_wrapper(
-    b: int, n: int, m: int, nsample: int, xyz: Tensor, new_xyz: Tensor, idx: Tensor, dist2: Tensor
+    b: Any,
+    n: int,
+    m: Any,
+    nsample: int,
+    xyz: Tensor,
+    new_xyz: Any,
+    idx: Any = None,
+    dist2: Any = None,
 ) -> None:
-    """A missing neighbour is 1e10 at index 0."""
+    """A missing neighbour is 1e10 at index 0.
+
+    mmdetection3d 0.12 and 0.13 call it as ``(ref, n, query, m, idx, k)``, for one cloud: (D, n) and
+    (D, m) fill the int64 `idx` (k, m), counting from 1.
+    """
+    if isinstance(b, Tensor) and idx is None:
+        return _knn_of_one_cloud(b, n, m, nsample, xyz, new_xyz)
     _sized("idx", idx, "b, m, nsample", b, m, nsample)
     _sized("dist2", dist2, "b, m, nsample", b, m, nsample)
     _sized("new_xyz", new_xyz, "b, m, 3", b, m, 3)
     _fill_nearest(new_xyz, _sized("xyz", xyz, "b, n, 3", b, n, 3), _NO_NEIGHBOR, dist2, idx)
+
+
+def _knn_of_one_cloud(ref: Tensor, n: int, query: Tensor, m: int, idx: Tensor, k: int) -> None:
+    dims = tensor("ref", ref, "D", "n").shape[0]
+    ref, query = _sized("ref", ref, "D, n", dims, n), _sized("query", query, "D, m", dims, m)
+    knn_from_one(ref[None], query[None], _sized("idx", idx, "k, m", k, m)[None])

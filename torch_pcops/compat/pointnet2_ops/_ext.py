@@ -2,8 +2,9 @@
 
 from torch import Tensor
 
+from torch_pcops._core.arguments import constant
 from torch_pcops._ops import gather
-from torch_pcops.compat._shared import pointnet2
+from torch_pcops.compat._shared import graspnet, pointnet2
 
 
 def furthest_point_sampling(points: Tensor, nsamples: int) -> Tensor:
@@ -17,6 +18,15 @@ def ball_query(new_xyz: Tensor, xyz: Tensor, radius: float, nsample: int) -> Ten
     """(B, M, nsample): each ball padded with its first point, or all 0 if it is empty."""
     query, points = pointnet2.cloud("new_xyz", new_xyz), pointnet2.cloud("xyz", xyz)
     return pointnet2.balls(query, points, 0.0, radius, nsample, False)
+
+
+def cylinder_query(
+    new_xyz: Tensor, xyz: Tensor, rot: Tensor, radius: float, hmin: float, hmax: float, nsample: int
+) -> Tensor:
+    """GraspNet's: as `ball_query`, in float32 cylinders along column 0 of `rot` (B, M, 9)."""
+    query, points = pointnet2.cloud("new_xyz", new_xyz), pointnet2.cloud("xyz", xyz)
+    rot = constant("rot", rot, "B", "M", "9")
+    return graspnet.cylinders(query, points, rot, radius, hmin, hmax, nsample)
 
 
 def three_nn(unknowns: Tensor, knows: Tensor) -> list[Tensor]:
