@@ -14,6 +14,7 @@
 #include "pcops/photometric.h"
 #include "pcops/proj_nn.h"
 #include "pcops/reduce_rows.h"
+#include "pcops/rows.h"
 #include "pcops/sampling.h"
 #include "pcops/sparse_conv.h"
 #include "pcops/voxel_points.h"

@@ -26,6 +26,24 @@ void* current_stream(int device) {
   return stream;
 }
 
+// Older PyTorch logs a C++ trace of every allocation that fails, though the error may well be
+// caught.
+class QuietLog {
+ public:
+  QuietLog() { set(kFatal); }
+  ~QuietLog() { set(usual_); }
+
+ private:
+  static void set(int value) {
+    if (level_ != nullptr) __atomic_store_n(level_, value, __ATOMIC_RELAXED);
+  }
+
+  static constexpr int kFatal = 3;
+  static inline int* const level_ =
+      static_cast<int*>(dlsym(RTLD_DEFAULT, "FLAGS_caffe2_log_level"));
+  static inline const int usual_ = level_ != nullptr ? *level_ : 0;
+};
+
 struct DeviceRestorer {
   int device, previous;
   ~DeviceRestorer() {
@@ -54,6 +72,7 @@ void* Call::allocate(void* owner, size_t bytes) {
   const bool cpu = call->device_ == PCOPS_CPU;
   const int32_t type = cpu ? aoti_torch_device_type_cpu() : aoti_torch_device_type_cuda();
   AtenTensorHandle handle = nullptr;
+  const QuietLog quiet;
   if (aoti_torch_empty_strided(1, &size, &stride, aoti_torch_dtype_uint8(), type,
                                cpu ? 0 : call->device_, &handle) != AOTI_TORCH_SUCCESS) {
     call->refused_bytes_ = bytes;

@@ -97,3 +97,16 @@ def test_a_fault_in_a_backward_pass_reaches_the_user():
     out.sum().backward()
     with pytest.raises(IndexError, match="gather_points"):
         check_errors()
+
+
+def test_scratch_that_cannot_fit_fails_without_a_trace(capfd):
+    points = torch.ones(1, 2**26, 4, device="cuda")
+    torch.cuda.empty_cache()
+    total = torch.cuda.get_device_properties(0).total_memory
+    torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 2**26) / total)
+    try:
+        with pytest.raises(torch.OutOfMemoryError, match="scratch"):
+            furthest_point_sample(points, 2)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert capfd.readouterr().err == ""

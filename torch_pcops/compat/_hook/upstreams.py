@@ -97,7 +97,13 @@ UPSTREAMS = {
         packages=("torch_cluster",),
         folded={"torch_cluster": "fps graclus grid knn nearest radius rw sampler"},
     ),
-    "torch_scatter": Upstream(packages=("torch_scatter",)),
+    "torch_scatter": Upstream(
+        packages=("torch_scatter",),
+        folded={
+            "torch_scatter": "scatter segment_coo segment_csr",
+            "torch_scatter.composite": "logsumexp softmax std",
+        },
+    ),
     "torchext": Upstream(extensions=("ext_cpu", "ext_cuda"), common_words=("ext_cpu", "ext_cuda")),
     "torchsparse": Upstream(
         packages=("torchsparse",),
