@@ -314,10 +314,12 @@ def test_half_types_and_autocast(device, dtype, training):
 def test_a_compiled_layer_follows_its_input(device):
     layer = of_ones(spconv.SubMConv3d(1, 1, 3, bias=False), device)
     x, compiled = on_a_line(device, [0, 1, 1], [1, 1, 5], 99), torch.compile(layer, backend="eager")
-    for expected, gradient in (([2, 2, 6], 10), ([6, 1, 6], 13)):
+    x.features.requires_grad_()
+    for expected, gradient in (([2, 2, 6], [3, 2, 1]), ([6, 1, 6], [2, 1, 2])):
         out = compiled(x).features
         assert out.flatten().tolist() == expected
-        assert torch.autograd.grad(out.sum(), layer.weight)[0].sum() == gradient
+        of_weight, of_feats = torch.autograd.grad(out.sum(), [layer.weight, x.features])
+        assert of_weight.sum() == sum(expected) and of_feats.flatten().tolist() == gradient
         x.indices[1, 3] = 50
 
 

@@ -14,9 +14,11 @@ def normalize(norm: BatchNorm1d, feats: Tensor, relu: bool = False) -> Tensor:
     """What `norm` and then a ReLU make of (N, C) features, on the fused kernels."""
     if tensor("feats", feats, "N", "C").shape[1] != norm.num_features:
         raise ValueError(f"feats must have {norm.num_features} channels, got {feats.shape[1]}")
-    running = norm.running_mean, norm.running_var, norm.num_batches_tracked
-    if norm.training and not norm.track_running_stats:
-        running = None, None, None
+    running: tuple[Any, Any, Any] = None, None, None
+    if not norm.training:
+        running = norm.running_mean, norm.running_var, None
+    elif norm.track_running_stats:
+        running = norm.running_mean, norm.running_var, norm.num_batches_tracked
     options = norm.training, norm.momentum, norm.eps, relu
     return batch_norm(feats, norm.weight, norm.bias, None, running, *options)
 

@@ -11,7 +11,7 @@ from torch.compiler import is_compiling
 from torch_pcops._core.operator import fault_count
 from torch_pcops._core.torch_internals import version
 from torch_pcops._ops.rows.reduce import reduce_scattered
-from torch_pcops.sparse._engine import POINT, link_voxels
+from torch_pcops.sparse._engine import POINT, link_voxels, lookup_rows
 
 Stamp = tuple[int, int] | None
 
@@ -28,6 +28,12 @@ def stamp(coords: Tensor) -> Stamp:
 def unchanged(stamps: object, fine: Tensor, coarse: Tensor) -> bool:
     """Whether a map between these still holds. Compiled code cannot tell, and builds another."""
     return not is_compiling() and stamps == (stamp(fine), stamp(coarse))
+
+
+def first_rows(coords: Tensor) -> Tensor:
+    """(N,) bool: whether each row is the first of its voxel."""
+    rows = torch.arange(len(coords), dtype=torch.int32, device=coords.device)
+    return lookup_rows(coords, coords) == rows
 
 
 def merged(feats: Tensor, coords: Tensor) -> tuple[Tensor, Tensor]:

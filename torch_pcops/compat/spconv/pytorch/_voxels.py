@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from torch_pcops._core.arguments import tensor
+from torch_pcops._core.operator import fault_count
+from torch_pcops._core.torch_internals import version
 from torch_pcops.compat._shared.sparse_rows import stamp
 from torch_pcops.sparse._engine import KernelMap
 
@@ -16,7 +18,7 @@ class Voxels:
 
     Attributes:
         coords: the indices as the engine takes them, with zeros for any missing axes.
-        distinct: whether a layer made them. Any others may repeat.
+        distinct: whether they are known not to repeat, as when a layer made them.
         maps: the submanifold maps, by their geometry's key.
         later: that layer's geometry and output shape, and how many voxels it would make from
             these, from those, and so on.
@@ -29,7 +31,10 @@ class Voxels:
         self.later: tuple[Any, Sequence[int]] = None, ()
 
     def hold(self, indices: Tensor) -> bool:
-        return indices is self.indices and stamp(indices) == self.stamp
+        """Whether these are the same indices, as far as can be seen."""
+        if indices is not self.indices:
+            return False
+        return self.stamp is None or self.stamp == (version(indices), fault_count())
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A tensor's version does not survive a copy, so nothing that relies on it may."""

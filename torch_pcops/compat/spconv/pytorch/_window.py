@@ -2,13 +2,15 @@
 
 import contextlib
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
 
+from torch_pcops._core.operator import is_eager
+from torch_pcops.compat._shared.sparse_rows import first_rows
 from torch_pcops.compat.spconv import ConvAlgo
 from torch_pcops.compat.spconv.pytorch._voxels import Voxels
 from torch_pcops.compat.spconv.pytorch.core import SparseConvTensor, expand_nd
@@ -42,6 +44,8 @@ class IndiceData:
     is_subm: bool
     kernel_map: KernelMap | None
     way_back: KernelMap | None = None
+    # A submanifold layer's kernel size, dilation and shape, end to end, for a quick comparison.
+    sizes: list[int] | None = None
 
     @property
     def indices(self) -> Tensor:
@@ -56,6 +60,7 @@ class IndiceData:
         return vars(self) | {"kernel_map": None, "way_back": None}
 
 
+@functools.lru_cache(256)
 def _three_axes(subm: bool, transposed: bool, *values: int) -> Geometry:
     """From the sizes, strides, paddings and dilations of one to three axes, end to end."""
     ndim = len(values) // 4
@@ -70,13 +75,17 @@ def _three_axes(subm: bool, transposed: bool, *values: int) -> Geometry:
     return make_geometry(size, 1, None, dilation)
 
 
-_cached_three_axes = functools.lru_cache(256)(_three_axes)
+def _is_capturing(coords: Tensor) -> bool:
+    return coords.is_cuda and torch.cuda.is_current_stream_capturing()
 
 
 def _voxels_of(x: SparseConvTensor) -> Voxels:
     known = x._voxels
     if known is None or known.stamp is None or not known.hold(x.indices):
         known = x._voxels = Voxels(x.indices)
+        # Gradients must know. Asking now, before much is queued, is cheaper than once for each map.
+        if torch.is_grad_enabled() and is_eager(known.coords) and not _is_capturing(known.coords):
+            known.distinct = bool(first_rows(known.coords).all())
     return known
 
 
@@ -84,7 +93,7 @@ def _new_voxels(inputs: Voxels, geometry: Geometry, shapes: list[list[int]]) -> 
     """What a layer makes on the way from one shape to the other, and its map."""
     ndim, (maker, counts) = len(shapes[0]), inputs.later
     # A write to indices that were made in inference mode could not be seen.
-    inferring = not is_compiling() and torch.is_inference_mode_enabled()
+    inferring = torch.is_inference_mode_enabled()
     with torch.inference_mode(False) if inferring else contextlib.nullcontext():
         coords, kernel_map, counts = map_to_new_voxels(
             inputs.coords,
@@ -96,6 +105,11 @@ def _new_voxels(inputs: Voxels, geometry: Geometry, shapes: list[list[int]]) -> 
         outputs = Voxels(coords if ndim == 3 else coords[:, : 1 + ndim].contiguous(), coords)
     outputs.later = (geometry.key, shapes[1]), counts
     return outputs, kernel_map
+
+
+def eagerly(forward: Callable[..., SparseConvTensor], *args: Any) -> SparseConvTensor:
+    """Leaves a layer out of a compiled graph, which sees neither identities nor versions."""
+    return torch.compiler.disable(forward)(*args)
 
 
 def _require_same(key: Any, **pairs: tuple[Any, Any]) -> None:
@@ -147,8 +161,7 @@ class WindowLayer(SparseModule):
 
     def _geometry(self) -> Geometry:
         """Found on each call, since clients may assign to the window."""
-        find = _three_axes if is_compiling() else _cached_three_axes
-        return find(
+        return _three_axes(
             self.subm,
             self.transposed,
             *self.kernel_size,
@@ -197,10 +210,10 @@ class WindowLayer(SparseModule):
             raise ValueError(
                 f"indice_key {self.indice_key!r} is taken, and only submanifold layers share one"
             )
-        geometry = self._geometry()
-        same = geometry is entry.geometry and x.spatial_shape == entry.spatial_shape
+        same = entry.sizes == [*self.kernel_size, *self.dilation, *x.spatial_shape]
         if same and entry.inputs.hold(x.indices):
             return True
+        geometry = self._geometry()
         _require_same(
             self.indice_key,
             kernel_size=(entry.geometry.kernel_size, geometry.kernel_size),
@@ -220,7 +233,9 @@ class WindowLayer(SparseModule):
                 kernel_map = inputs.maps[geometry.key] = map_between(
                     inputs.coords, None, geometry.window, duplicates=not inputs.distinct
                 )
-            return IndiceData(inputs, inputs, shape, shape, geometry, True, kernel_map), kernel_map
+            entry = IndiceData(inputs, inputs, shape, shape, geometry, True, kernel_map)
+            entry.sizes = [*self.kernel_size, *self.dilation, *shape]
+            return entry, kernel_map
         window = shape, self.kernel_size, self.stride, self.padding, self.dilation
         if self.transposed:
             out_shape = get_deconv_output_size(*window, self.output_padding)

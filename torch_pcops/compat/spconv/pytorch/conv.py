@@ -5,12 +5,13 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 from torch.nn import Parameter
 
 from torch_pcops._core.arguments import integer
 from torch_pcops.compat.cumm.tensorview import Activation
 from torch_pcops.compat.spconv import ConvAlgo, constants
-from torch_pcops.compat.spconv.pytorch._window import WindowLayer, undone_keys
+from torch_pcops.compat.spconv.pytorch._window import WindowLayer, eagerly, undone_keys
 from torch_pcops.compat.spconv.pytorch.core import SparseConvTensor, expand_nd
 from torch_pcops.sparse._engine import convolve
 
@@ -112,6 +113,8 @@ class SparseConvolution(WindowLayer):
     def forward(
         self, input: SparseConvTensor, add_input: SparseConvTensor | None = None
     ) -> SparseConvTensor:
+        if is_dynamo_compiling():
+            return eagerly(SparseConvolution.forward, self, input, add_input)
         feats, weight, bias, act = self._features(input), self.weight, self.bias, self.act_type
         if feats.shape[1] != self.in_channels:
             raise ValueError(f"input must have {self.in_channels} channels, got {feats.shape[1]}")

@@ -3,10 +3,11 @@
 from typing import Any, ClassVar
 
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from torch_pcops._ops.rows.reduce import reduce_scattered
 from torch_pcops.compat.spconv import ConvAlgo
-from torch_pcops.compat.spconv.pytorch._window import WindowLayer
+from torch_pcops.compat.spconv.pytorch._window import WindowLayer, eagerly
 from torch_pcops.compat.spconv.pytorch.core import SparseConvTensor
 from torch_pcops.compat.spconv.pytorch.modules import SparseModule
 from torch_pcops.sparse._engine import pool_windows
@@ -44,6 +45,8 @@ class _Pool(WindowLayer):
         super().__init__(ndim, window, subm, indice_key, algo, record_voxel_count, name)
 
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
+        if is_dynamo_compiling():
+            return eagerly(_Pool.forward, self, input)
         feats = self._features(input)
         out, kernel_map = self._route(input)
         pooled = pool_windows(feats, kernel_map, self._REDUCE)
