@@ -11,6 +11,7 @@ from torch import Tensor
 
 from benchmarks import workloads
 from benchmarks.rows import Contest, Row, installed
+from benchmarks.rows._packed import packed
 from torch_pcops import furthest_point_sample, nearest_neighbor
 
 Points = Callable[[], Tensor]
@@ -84,6 +85,38 @@ def _sweep(device: torch.device, make: Points, num_samples: int) -> Contest:
     return contest
 
 
+def _to_a_quarter(device: torch.device, make: Callable[[], tuple[Tensor, Tensor]]) -> Contest:
+    points, ptr = make()
+    sample_ptr = (ptr.diff(prepend=ptr[:1]) // 4).cumsum(0)
+    total, ptr, sample_ptr = int(sample_ptr[-1]), ptr.to(device), sample_ptr.to(device)
+    points = points.to(device)
+    contest = Contest(
+        partial(furthest_point_sample, points, total, ptr=ptr, sample_ptr=sample_ptr),
+        agree=lambda ours, theirs: _cover_alike(points[None], ours[None], theirs[None]),
+        bytes=points.nbytes + 8 * total,
+    )
+    if device.type == "cuda" and (peer := installed("pointops")):
+        contest.peers["pointops"] = partial(
+            peer.farthest_point_sampling, points, ptr[1:], sample_ptr[1:]
+        )
+    return contest
+
+
+def _skewed(others: int) -> tuple[Tensor, Tensor]:
+    ptr = torch.tensor([0, 10**6, *[100, 0] * (others // 2)]).cumsum(0)
+    return torch.rand(int(ptr[-1]), 3), ptr
+
+
+def _features(device: torch.device, n: int, dims: int, num_samples: int) -> Contest:
+    points = torch.rand(1, n, dims, device=device)
+    return Contest(
+        partial(furthest_point_sample, points, num_samples),
+        {"PyTorch": partial(_plain_loop, points, num_samples)},
+        partial(_cover_alike, points),
+        bytes=points.nbytes,
+    )
+
+
 @functools.lru_cache(1)
 def _shapes(n: int) -> dict[str, Tensor]:
     cube = torch.rand(1, n, 3)
@@ -112,6 +145,19 @@ def rows(device: torch.device) -> Iterator[Row]:
     ]
     for name, make, m, target in cases:
         yield Row(f"FPS {name} → {m}", partial(_contest, device, make, m), target)
+    for name, target in ("large", 2.8), ("small", 0.24):
+        yield Row(
+            f"FPS packed {name} → a quarter",
+            partial(_to_a_quarter, device, partial(packed, name)),
+            target,
+        )
+    for others in 0, 1000:
+        prepare = partial(_to_a_quarter, device, partial(_skewed, others))
+        yield Row(
+            f"FPS packed 1,000,000 beside {others} tiny clouds → a quarter", prepare, extra=True
+        )
+    for n, dims, m in (16_384, 64, 128), (50_000, 512, 16), (10**6, 4, 64):
+        yield Row(f"FPS {n} in {dims} dimensions → {m}", partial(_features, device, n, dims, m))
 
     def uniform(b: int, n: int, m: int) -> Callable[[], Contest]:
         return partial(_sweep, device, partial(torch.rand, b, n, 3, device=device), m)

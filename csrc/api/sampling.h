@@ -1,4 +1,4 @@
-// The limits of every sampling operator.
+// What the entry points of the sampling operators share.
 #ifndef PCOPS_API_SAMPLING_H
 #define PCOPS_API_SAMPLING_H
 
@@ -12,5 +12,11 @@ static inline pcops_status validate_sampling(pcops_context* ctx, int64_t batch, 
   PCOPS_REQUIRE(ctx, samples >= 0 && samples <= INT32_MAX, "num_samples must be below 2^31");
   return PCOPS_OK;
 }
+
+// The two halves of pcops_furthest_point_sample, for an operator that also reads the clouds'
+// bounds. The first checks the sizes, and replaces `ptr` and `sample_ptr` as pcops_open_clouds
+// does.
+pcops_status pcops_open_sampling(pcops_context* ctx, pcops_furthest_point_sample_args* args);
+pcops_status pcops_sample_opened(pcops_context* ctx, const pcops_furthest_point_sample_args* args);
 
 #endif

@@ -38,9 +38,16 @@ static void test_points(pcops_context* ctx, int64_t batch, int64_t n, int64_t di
   const int32_t lengths[] = {(int32_t)n, 21};
   int32_t starts[] = {5, 3, 20, 0};
   int64_t* out = ARRAY(int64_t, batch* samples);
-  const pcops_furthest_point_sample_args args = {
-      batch, n, dims, samples, PCOPS_F32, points, {lengths, PCOPS_I32}, {starts, PCOPS_I32},
-      2,     0, out};
+  const pcops_furthest_point_sample_args args = {.batch = batch,
+                                                 .n = n,
+                                                 .dims = dims,
+                                                 .samples = samples,
+                                                 .dtype = PCOPS_F32,
+                                                 .points = points,
+                                                 .lengths = {lengths, PCOPS_I32},
+                                                 .starts = {starts, PCOPS_I32},
+                                                 .start_count = 2,
+                                                 .out = out};
   CHECK(pcops_furthest_point_sample(ctx, &args) == PCOPS_OK && take_fault(ctx) == 0);
   for (int64_t b = 0; b < batch; b++) {
     CHECK(out[b * samples] == starts[2 * b] && out[b * samples + 1] == starts[2 * b + 1]);
@@ -49,6 +56,30 @@ static void test_points(pcops_context* ctx, int64_t batch, int64_t n, int64_t di
   starts[1] = (int32_t)n;
   CHECK(pcops_furthest_point_sample(ctx, &args) == PCOPS_OK);
   CHECK(take_fault(ctx) == PCOPS_FAULT_START);
+}
+
+static void test_packed(pcops_context* ctx, int32_t n, int64_t dims) {
+  const float* points = random_floats((n + 40) * dims);
+  int32_t ptr[] = {0, 40, 40, n + 40};
+  const int64_t sample_ptr[] = {0, 45, 47, 247};
+  int64_t* out = ARRAY(int64_t, 247);
+  const pcops_furthest_point_sample_args args = {.batch = 3,
+                                                 .n = n + 40,
+                                                 .dims = dims,
+                                                 .samples = 247,
+                                                 .dtype = PCOPS_F32,
+                                                 .points = points,
+                                                 .out = out,
+                                                 .rows = n + 40,
+                                                 .ptr = {ptr, PCOPS_I32},
+                                                 .sample_ptr = {sample_ptr, PCOPS_I64}};
+  CHECK(pcops_furthest_point_sample(ctx, &args) == PCOPS_OK && take_fault(ctx) == 0);
+  check_row(points, 40, dims, out, 45);
+  CHECK(out[45] == -1 && out[46] == -1 && out[47] == 40);
+  for (int m = 47; m < 247; m++) out[m] -= 40;
+  check_row(points + 40 * dims, n, dims, out + 47, 200);
+  ptr[1] = 41;
+  CHECK(pcops_furthest_point_sample(ctx, &args) == PCOPS_OK && take_fault(ctx) == PCOPS_FAULT_PTR);
 }
 
 static void test_matrix(pcops_context* ctx) {
@@ -66,5 +97,7 @@ void test_sampling(pcops_context* ctx) {
   test_points(ctx, 2, 301, 5, 33);
   test_points(ctx, 2, 4099, 2, 301);
   test_points(ctx, 1, 70001, 3, 301);
+  test_packed(ctx, 301, 5);
+  test_packed(ctx, 40001, 3);
   test_matrix(ctx);
 }

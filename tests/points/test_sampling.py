@@ -127,6 +127,23 @@ def test_any_dimension_follows_the_definition(backend, dims, n, num_samples):
     assert_same_samples(furthest_point_sample(points.to(backend), num_samples), expected)
 
 
+@pytest.mark.cuda
+@pytest.mark.parametrize("dtype", REALS)
+@pytest.mark.parametrize(
+    ("batch", "n", "dims"), [(1, 70_001, 4), (3, 9000, 7), (2, 3000, 64), (1, 700, 514)]
+)
+@pytest.mark.sanitizer
+def test_blocks_share_a_cloud_of_any_dimension(dtype, batch, n, dims):
+    points = torch.randn(batch, n, dims, dtype=dtype)
+    points[0, : n // 2, -1] = NAN
+    points[1:2] = points[1:2].round()
+    lengths = torch.tensor([n, n - 1, 20])[:batch]
+    expected = furthest_point_sample(points, 30, lengths=lengths)
+    assert_same_samples(furthest_point_sample(points.cuda(), 30, lengths=lengths.cuda()), expected)
+    misaligned = torch.cat([points.new_zeros(1), points.flatten()]).cuda()[1:].view_as(points)
+    assert_same_samples(furthest_point_sample(misaligned, 30, lengths=lengths.cuda()), expected)
+
+
 def test_brute_force_follows_the_definition(backend):
     points = every_kind(300, torch.float32)
     expected = torch.stack([plain_loop(cloud, 100) for cloud in points])
@@ -184,7 +201,8 @@ def test_batches_that_share_the_gpu(dtype, copies, n, num_samples):
         (3, 300, 4, 9),
         (3, 8200, 3, 27),
         (1, 70_000, 3, 5),
-        (20, 70_000, 3, 8),
+        (1, 70_000, 3, 35),
+        (20, 70_000, 3, 35),
         (67, 4200, 3, 122),
     ],
 )
@@ -298,7 +316,8 @@ def test_bad_values_are_faults(device, n, options, match):
 @pytest.mark.parametrize(
     ("changes", "error", "match"),
     [
-        ({"points": torch.zeros(9, 3)}, ValueError, "points must have shape"),
+        ({"points": torch.zeros(9)}, ValueError, "points must have shape"),
+        ({"points": torch.zeros(1, 1, 3).expand(1, 2**30 + 1, 3)}, ValueError, r"2\^30 points"),
         ({"points": torch.zeros(2, 9, 0)}, ValueError, "points must have at least one"),
         ({"points": torch.zeros(2, 9, 3).long()}, TypeError, "points"),
         ({"num_samples": -1}, ValueError, "num_samples"),

@@ -6,7 +6,10 @@
 #include "cpu/base/parallel.h"
 #include "cpu/base/simd.h"
 
+enum { POLL_SAMPLES = 256 };
+
 typedef struct {
+  const pcops_context* ctx;
   const pcops_mmcv_sample_with_dist_args* args;
   real* nearest;  // (workers, n)
 } job;
@@ -32,6 +35,7 @@ static void sample_matrices(void* state, int64_t begin, int64_t end, int worker)
     for (int64_t i = 0; i < a->n; i++) nearest[i] = INFINITY;
     int64_t last = a->n > 0 ? 0 : -1;
     for (int64_t m = 0; m < a->samples; m++) {
+      if ((m + 1) % POLL_SAMPLES == 0 && pcops_stopped(work->ctx)) return;
       a->out[b * a->samples + m] = last;
       if (last < 0) continue;
       last = lower_and_pick(nearest, (const real*)a->dist + (b * a->n + last) * a->n, a->n);
@@ -41,7 +45,7 @@ static void sample_matrices(void* state, int64_t begin, int64_t end, int worker)
 
 pcops_status PCOPS_VARIANT(pcops_mmcv_sample_with_dist)(pcops_context* ctx,
                                                         const pcops_mmcv_sample_with_dist_args* a) {
-  job work = {.args = a};
+  job work = {.ctx = ctx, .args = a};
   PCOPS_TRY_ALLOCATE(ctx, work.nearest, pcops_min(ctx->threads, a->batch) * a->n);
   pcops_parallel(ctx, a->batch, 1, sample_matrices, &work);
   return PCOPS_OK;

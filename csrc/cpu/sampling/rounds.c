@@ -31,23 +31,25 @@ typedef struct {
   candidate list[USUAL_CANDIDATES / 2];
 } selection;
 
+// What the partitions of one cloud have in common.
+typedef struct {
+  int share_count, level, groups;
+  int64_t round;
+} job;
+
 // Partition s of S owns nodes s, s + S, ... of one level, and gathers them under parents of its
 // own.
 typedef struct {
   selection selections[2];  // of alternate rounds
   _Alignas(64) node parents[GROUPS];
   summary summaries[GROUPS];
+  job work;
+  tree t;
+  int s;
   sampled_cloud cloud;
   real window;  // how far below its top distance to look, as a fraction of it
   bool done;
 } partition;
-
-typedef struct {
-  tree trees;
-  partition* partitions;  // (batch, share_count)
-  int share_count, level, groups;
-  int64_t round;
-} job;
 
 PCOPS_INLINE bool precedes(candidate a, candidate b) {
   return a.nearest > b.nearest || (a.nearest == b.nearest && a.index < b.index);
@@ -154,7 +156,8 @@ static void make_selection(const job* work, const tree* t, partition* own, int s
   selection* to = own->selections + work->round % 2;
   to->count = 0;
   to->threshold = (candidate){.nearest = top * (1 - own->window), .index = PCOPS_NO_POINT};
-  const int quota = (int)pcops_max(USUAL_CANDIDATES / work->share_count, LEAST_QUOTA);
+  const int quota =
+      (int)pcops_clamp(USUAL_CANDIDATES / work->share_count, LEAST_QUOTA, USUAL_CANDIDATES / 2);
   for (int g = 0; g < work->groups; g++) {
     select_children(t, own->summaries + g, work->level, subtree_of(work, s, g, 0),
                     work->share_count, to, quota);
@@ -254,7 +257,7 @@ static void take_samples(const job* work, const tree* t, partition* own, int s) 
   for (; i >= 0 && cloud->count < cloud->samples; cloud->count++) {
     const point p = {candidates.at[0][i], candidates.at[1][i], candidates.at[2][i]};
     const int32_t slot_at_zero = candidates.nearest[i] == 0 ? candidates.slot[i] : -1;
-    if (s == 0) cloud->out[cloud->count] = candidates.index[i];
+    if (s == 0) cloud->out[cloud->count] = cloud->base + candidates.index[i];
     if (s == candidates.owner[i]) t->nearest[candidates.slot[i]] = UNAVAILABLE;
     // A sample lowers itself to 0, which is out of the way of any other threshold.
     if (candidates.threshold.nearest == 0) candidates.nearest[i] = UNAVAILABLE;
@@ -264,47 +267,65 @@ static void take_samples(const job* work, const tree* t, partition* own, int s) 
 }
 
 static void play_round(int64_t begin, int64_t end, void* state) {
-  const job* work = state;
-  for (int64_t task = begin; task < end; task++) {
-    partition* own = work->partitions + task;
+  for (partition* own = (partition*)state + begin; own < (partition*)state + end; own++) {
     if (own->done) continue;
-    const int64_t b = task / work->share_count;
-    const int s = (int)(task % work->share_count);
-    // Prefetching would bounce the summaries between cores if they lay side by side.
-    tree t = tree_of(work->trees, b, b);
-    t.summaries = work->trees.summaries + task * t.index.node_count;
-    if (work->round > 0) {
-      take_samples(work, &t, own, s);
+    const job work = own->work;
+    const tree t = own->t;
+    if (work.round > 0) {
+      take_samples(&work, &t, own, own->s);
     } else {
-      open_partition(work, &t, own, s);
+      open_partition(&work, &t, own, own->s);
       for (int64_t m = 0; m < own->cloud.count; m++) {
-        lower_partition(work, &t, own, s, start_point(&own->cloud, m), -1);
+        lower_partition(&work, &t, own, own->s, start_point(&own->cloud, m), -1);
       }
     }
     own->done |= own->cloud.count == own->cloud.samples;
-    if (!own->done) make_selection(work, &t, own, s);
+    if (!own->done) make_selection(&work, &t, own, own->s);
+    own->work.round++;
   }
 }
 
-pcops_status PCOPS_VARIANT(pcops_sample_in_rounds)(pcops_context* ctx, const sampling_args* a,
-                                                   tree trees, bool* is_start, int partitions) {
-  job work = {.trees = trees, .share_count = partitions};
-  const int64_t* level_start = trees.index.level_start;
+static job divide(const spatial_index* index, int partitions) {
+  job work = {.share_count = partitions};
+  const int64_t* level_start = index->level_start;
   const int64_t per_group = (int64_t)partitions * NODE_CHILDREN;
   for (; level_start[1] - level_start[0] > GROUPS * per_group; level_start++) work.level++;
   work.groups = (int)pcops_ceil_div(level_start[1] - level_start[0], per_group);
-  PCOPS_TRY_ALLOCATE(ctx, work.trees.summaries, a->batch * partitions * trees.index.node_count);
-  PCOPS_TRY_ALLOCATE(ctx, work.partitions, a->batch * partitions);
+  return work;
+}
+
+pcops_status PCOPS_VARIANT(pcops_sample_in_rounds)(pcops_context* ctx, const forest* trees) {
+  const sampling_args* a = trees->args;
+  int64_t count = 0, nodes = 0;
   for (int64_t b = 0; b < a->batch; b++) {
-    const sampled_cloud cloud = open_cloud(a, b, ctx->fault, is_start + b * a->n);
-    for (int s = 0; s < partitions; s++)
-      work.partitions[b * partitions + s] = (partition){.cloud = cloud};
+    count += trees->threads[b];
+    nodes += trees->threads[b] * trees->index.clouds[b].node_count;
   }
-  for (bool done = false; !done; work.round++) {
+  // Each partition has its own summaries: side by side, prefetching would bounce them between
+  // cores.
+  summary* summaries;
+  partition *partitions, *next;
+  PCOPS_TRY_ALLOCATE(ctx, summaries, nodes);
+  PCOPS_TRY_ALLOCATE(ctx, partitions, count);
+  next = partitions;
+  for (int64_t b = 0; b < a->batch; b++) {
+    if (!trees->threads[b]) continue;
+    const int64_t at = first_place(&trees->space, b, 0);
+    const spatial_index* index = trees->index.clouds + b;
+    const sampled_cloud cloud = open_cloud(a, b, ctx->fault, trees->is_start + at);
+    for (int s = 0; s < trees->threads[b]; s++, summaries += index->node_count) {
+      *next++ = (partition){.work = divide(index, trees->threads[b]),
+                            .t = {*index, trees->nearest + at, summaries},
+                            .s = s,
+                            .cloud = cloud};
+    }
+  }
+  for (bool done = count == 0; !done;) {
     // Without a queue of tasks in between, a partition stays with one thread and in its cache.
-    ctx->parallel_for(a->batch * partitions, play_round, &work);
+    ctx->parallel_for(count, play_round, partitions);
+    pcops_leave_if_stopped(ctx);
     done = true;
-    for (int64_t b = 0; b < a->batch; b++) done &= work.partitions[b * partitions].done;
+    for (int64_t i = 0; i < count; i += partitions[i].work.share_count) done &= partitions[i].done;
   }
   return PCOPS_OK;
 }

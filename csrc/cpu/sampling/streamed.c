@@ -1,17 +1,17 @@
 // Brute-force sampling, which measures every point against every sample.
 //
 // Variants: f32 f64
-#include "cpu/base/parallel.h"
 #include "cpu/sampling/sampling.h"
 
-enum { VECTORS = 4, TILE = VECTORS * LANES };
+enum { VECTORS = 4, TILE = VECTORS * LANES, POLL_COORDINATES = 1 << 24 };
 
 typedef struct {
+  const pcops_context* ctx;
   const sampling_args* args;
-  pcops_fault_flag fault;
-  int64_t room;    // n, in whole tiles
-  real* values;    // for each worker: (room) distances, then (room / TILE, dims, TILE) coordinates
-  bool* is_start;  // (workers, n)
+  workspace space;
+  real* nearest;  // (places)
+  real* tiles;    // (places / TILE, dims, TILE)
+  bool* is_start;
 } job;
 
 // The axis that the distance sums at step `c`.
@@ -63,17 +63,23 @@ static int64_t first_equal(const real* values, real value) {
   }
 }
 
-static void sample_cloud(sampled_cloud cloud, real* nearest, real* tiles) {
+static void sample_cloud(const pcops_context* ctx, sampled_cloud cloud, real* nearest,
+                         real* tiles) {
   transpose(&cloud, nearest, tiles);
   real top = UNAVAILABLE;
   for (int64_t i = 0; i < cloud.length && top < 0; i++) top = nearest[i];
-  for (int64_t m = 0; m < cloud.samples; m++) {
+  for (int64_t m = 0, work = 0; m < cloud.samples; m++) {
+    if ((work += cloud.length * cloud.dims) > POLL_COORDINATES) {
+      if (pcops_stopped(ctx)) return;
+      work = 0;
+    }
     if (m >= cloud.count) {
       if (top < 0) return;
-      cloud.out[m] = first_equal(nearest, top);
-      nearest[cloud.out[m]] = UNAVAILABLE;
+      const int64_t next = first_equal(nearest, top);
+      nearest[next] = UNAVAILABLE;
+      cloud.out[m] = cloud.base + next;
     }
-    const real* sample = cloud.points + cloud.out[m] * cloud.dims;
+    const real* sample = sample_row(&cloud, m);
     top = cloud.dims == 3 ? lower(nearest, tiles, cloud.length, sample, 3)
                           : lower(nearest, tiles, cloud.length, sample, cloud.dims);
   }
@@ -82,18 +88,19 @@ static void sample_cloud(sampled_cloud cloud, real* nearest, real* tiles) {
 static void sample_clouds(void* state, int64_t begin, int64_t end, int worker) {
   const job* work = state;
   const sampling_args* a = work->args;
-  real* nearest = work->values + worker * work->room * (a->dims + 1);
   for (int64_t b = begin; b < end; b++) {
-    sample_cloud(open_cloud(a, b, work->fault, work->is_start + worker * a->n), nearest,
-                 nearest + work->room);
+    const int64_t at = first_place(&work->space, b, worker);
+    sample_cloud(work->ctx, open_cloud(a, b, work->ctx->fault, work->is_start + at),
+                 work->nearest + at, work->tiles + at * a->dims);
   }
 }
 
 pcops_status PCOPS_VARIANT(pcops_sample_streamed)(pcops_context* ctx, const sampling_args* a) {
-  job work = {.args = a, .fault = ctx->fault, .room = pcops_round_up(a->n, TILE)};
-  const int64_t workers = pcops_min(ctx->threads, a->batch);
-  PCOPS_TRY_ALLOCATE(ctx, work.values, workers * work.room * (a->dims + 1));
-  PCOPS_TRY_ALLOCATE(ctx, work.is_start, workers * a->n);
-  pcops_parallel(ctx, a->batch, (1 << 16) / ((a->n + 1) * a->samples), sample_clouds, &work);
+  job work = {.ctx = ctx, .args = a, .space = plan_workspace(a, ctx->threads, TILE)};
+  PCOPS_TRY_ALLOCATE(ctx, work.nearest, work.space.places * (a->dims + 1));
+  work.tiles = work.nearest + work.space.places;
+  PCOPS_TRY_ALLOCATE(ctx, work.is_start, work.space.places);
+  const int64_t usual = a->sample_ptr.data ? a->samples / a->batch + 1 : a->samples;
+  pcops_parallel(ctx, a->batch, (1 << 16) / ((a->n + 1) * usual), sample_clouds, &work);
   return PCOPS_OK;
 }

@@ -125,23 +125,22 @@ PCOPS_INLINE point point_in(const tree* t, int32_t slot) {
 }
 
 PCOPS_INLINE point start_point(const sampled_cloud* cloud, int64_t m) {
-  return load_point(cloud->points + cloud->out[m] * cloud->dims, cloud->dims);
+  return load_point(sample_row(cloud, m), cloud->dims);
 }
 
-// Cloud `b` of the batch in `trees`, with the distances that are kept at `place`.
-PCOPS_INLINE tree tree_of(tree trees, int64_t b, int64_t place) {
-  trees.index.leaves += b * trees.index.leaf_count;
-  trees.index.nodes += b * trees.index.node_count;
-  trees.nearest += place * trees.index.leaf_count * LEAF_POINTS;
-  trees.summaries += place * trees.index.node_count;
-  return trees;
-}
+// The index of a batch, and scratch for sampling in it.
+typedef struct {
+  const pcops_context* ctx;
+  const sampling_args* args;
+  spatial_index index;
+  workspace space;
+  real* nearest;
+  bool* is_start;
+  uint8_t* threads;  // (batch): how many sample each cloud in rounds, or 0 if one does so alone
+} forest;
 
-enum { MAX_PARTITIONS = 16 };
-
-// Has `partitions` threads work on each cloud, which must fill more than one node. `trees.nearest`
-// and `is_start` have room for every cloud; the summaries are not yet allocated.
-pcops_status PCOPS_VARIANT(pcops_sample_in_rounds)(pcops_context* ctx, const sampling_args* a,
-                                                   tree trees, bool* is_start, int partitions);
+// Has `threads` partitions work on each of those clouds, which must fill more than one node. The
+// workspace must go by cloud.
+pcops_status PCOPS_VARIANT(pcops_sample_in_rounds)(pcops_context* ctx, const forest* trees);
 
 #endif

@@ -3,7 +3,7 @@
 // Lane l of every warp holds points l, l + 32, ...: a column. Each column's furthest point is a
 // candidate, and the largest runner-up bounds all other points. Distances only fall, so sampling
 // among the 32 candidates, which every warp does for itself, is exact down to that bound.
-#include "cuda/sampling/sampling.cuh"
+#include "cuda/sampling/teams.cuh"
 
 namespace pcops::sampling {
 namespace {
@@ -66,26 +66,24 @@ template <typename T>
 __device__ int take_duplicates(const SampledCloud<T>& cloud, Point<T>* points, int count) {
   __syncthreads();
 #pragma unroll 1
-  for (int m = threadIdx.x; m < count; m += kThreads) points[cloud.out[m]].nearest = 0;
+  for (int m = threadIdx.x; m < count; m += kThreads) points[cloud.sample(m)].nearest = 0;
   __syncthreads();
 #pragma unroll 1
   for (int i = lane_index(); i - lane_index() < cloud.length && count < cloud.samples; i += 32) {
     const bool free = points[i].nearest > 0;
     const unsigned lanes = __ballot_sync(kFullWarp, free);
     const int at = count + count_below(lanes);
-    if (free && warp_index() == 0 && at < cloud.samples) cloud.out[at] = i;
+    if (free && warp_index() == 0 && at < cloud.samples) cloud.put(at, i);
     count += __popc(lanes);
   }
   return count;
 }
 
-// Without the bound of one block, the compiler saves registers by updating one point after another.
 template <typename T, int kHeld>
-__global__ void __launch_bounds__(kThreads, 1) sample_resident(const Job job) {
+__device__ __forceinline__ void sample_cloud(const SampledCloud<T>& cloud) {
   auto* bests = shared_as<ThreadBests<T>>();  // two, for alternate rounds
   // By index. `nearest` stays infinite here, or 0 for a point that cannot be taken.
   auto* points = reinterpret_cast<Point<T>*>(bests + 2);
-  const SampledCloud<T> cloud(job, blockIdx.x, true);
 #pragma unroll 4
   for (int i = threadIdx.x; i < kHeld * kThreads; i += kThreads) {
     const Point<T> p = i < cloud.length ? cloud.point(i) : Point<T>{};
@@ -104,13 +102,14 @@ __global__ void __launch_bounds__(kThreads, 1) sample_resident(const Job job) {
     for (int k = 0; k < kHeld; k++) nearest[k] = fmin(nearest[k], dist2(held[k], sample));
   };
 
+  const int samples = uniform(cloud.samples);
   int count = 0;
 #pragma unroll 1
   for (const int opened = uniform(cloud.opened); count < opened; count++) {
     lower(points[cloud.start(count)]);
   }
 #pragma unroll 1
-  for (int half = 0; count < cloud.samples; half ^= 1) {
+  for (int half = 0; count < samples; half ^= 1) {
     const ColumnBest<T> column = column_best(nearest, bests[half]);
     const int index = index_of(column.best);
     const Point<T> candidate = points[index];
@@ -135,27 +134,66 @@ __global__ void __launch_bounds__(kThreads, 1) sample_resident(const Job job) {
       sample = {__shfl_sync(kFullWarp, candidate.x, top), __shfl_sync(kFullWarp, candidate.y, top),
                 __shfl_sync(kFullWarp, candidate.z, top)};
       certain = __all_sync(kFullWarp, ((own ^ top) - 1 >= kLaneBits) & (top > bound));
-    } while ((++count < cloud.samples) & certain);
-    if (taken_as >= 0 && warp_index() == 0) cloud.out[taken_as] = index;
+    } while ((++count < samples) & certain);
+    if (taken_as >= 0 && warp_index() == 0) cloud.put(taken_as, index);
   }
-  if (count < cloud.samples) cloud.pad_from(take_duplicates(cloud, points, count));
+  if (count < samples) cloud.pad_from(take_duplicates(cloud, points, count));
+}
+
+// Holds as few points in each thread as the cloud allows, from kLeast to kMost.
+template <typename T, int kLeast, int kMost>
+__device__ __forceinline__ void sample_by_length(const SampledCloud<T>& cloud) {
+  if constexpr (kLeast < kMost) {
+    if (uniform(cloud.length) > kLeast * kThreads) {
+      return sample_by_length<T, 2 * kLeast, kMost>(cloud);
+    }
+  }
+  sample_cloud<T, kLeast>(cloud);
+}
+
+// Without the bound of one block, the compiler saves registers by updating one point after another.
+template <typename T, int kLeast, int kMost>
+__global__ void __launch_bounds__(kThreads, 1) sample_resident(const Job job) {
+  if (is_dealt(job, blockIdx.x) || cloud_rows(&job.outputs, blockIdx.x) == 0) return;
+  sample_by_length<T, kLeast, kMost>(SampledCloud<T>(job, blockIdx.x, true));
+}
+
+template <typename T, int kLeast, int kMost>
+pcops_status launch_resident(pcops_context* ctx, const Job& job) {
+  const size_t bytes = 2 * sizeof(ThreadBests<T>) + kMost * kThreads * sizeof(Point<T>);
+  return launch(ctx, sample_resident<T, kLeast, kMost>,
+                {static_cast<unsigned>(job.args.batch), kThreads, bytes}, job);
 }
 
 template <typename T, int kHeld = 2>
-pcops_status launch_resident(pcops_context* ctx, const Job& job) {
+pcops_status launch_padded(pcops_context* ctx, const Job& job) {
   if constexpr (kHeld * kThreads < kMostResident<T>) {
-    if (job.args.n > kHeld * kThreads) return launch_resident<T, 2 * kHeld>(ctx, job);
+    if (job.args.n > kHeld * kThreads) return launch_padded<T, 2 * kHeld>(ctx, job);
   }
-  const size_t bytes = 2 * sizeof(ThreadBests<T>) + kHeld * kThreads * sizeof(Point<T>);
-  return launch(ctx, sample_resident<T, kHeld>,
-                {static_cast<unsigned>(job.args.batch), kThreads, bytes}, job);
+  return launch_resident<T, kHeld, kHeld>(ctx, job);
 }
+
+// A kernel for clouds up to this size is light enough for many blocks to share a multiprocessor.
+constexpr int kLightCloud = 1024;
 
 }  // namespace
 
 pcops_status sample_in_registers(pcops_context* ctx, const Job& job) {
   return with_real(ctx, job.args.dtype,
-                   [&](auto zero) { return launch_resident<decltype(zero)>(ctx, job); });
+                   [&](auto zero) { return launch_padded<decltype(zero)>(ctx, job); });
+}
+
+int resident_limit(const DeviceInfo& device, const sampling_args& a) {
+  const bool crowded = a.batch > 2 * device.multiprocessors && 2 * a.rows <= kLightCloud * a.batch;
+  return a.n <= kLightCloud || crowded ? kLightCloud : most_resident(a.dtype);
+}
+
+pcops_status sample_small_in_registers(pcops_context* ctx, const Job& job, int limit) {
+  return with_real(ctx, job.args.dtype, [&](auto zero) {
+    using T = decltype(zero);
+    return limit <= kLightCloud ? launch_resident<T, 2, kLightCloud / kThreads>(ctx, job)
+                                : launch_resident<T, 2, kMostResident<T> / kThreads>(ctx, job);
+  });
 }
 
 }  // namespace pcops::sampling

@@ -31,11 +31,6 @@
 //
 // The floor is just above 16, so the round takes 10 and -8 and stops at -3. Rightly so: the next
 // sample is 6, whose distance of 16 beats 9.
-#include <cooperative_groups.h>
-
-#include <algorithm>
-#include <cmath>
-
 #include "cuda/sampling/rounds_exchange.cuh"
 
 namespace pcops::sampling {
@@ -51,7 +46,7 @@ struct Space {
   };
   List<T, kCandidates> ranked;
   Point<T> samples[kCandidates];
-  int sample_count;
+  int sample_count, next_cloud;
   Hits hits[kWarps];
   // The first earlier candidate that would lower each one, or else itself.
   unsigned blockers[kCandidates];
@@ -59,12 +54,19 @@ struct Space {
   Bits<T> floor;
 };
 
+// Room for partitions.
+template <typename T>
+struct Slots {
+  Point<T>* points;
+  unsigned* orders;
+};
+
+template <typename T>
 struct Plan {
-  int blocks;        // for each cloud
-  int quota;         // the most points that a block lists
-  int slots;         // the room in each partition
-  uint4* exchange;   // null if a cloud has one block
-  char* partitions;  // null if they fit in shared memory
+  int blocks;        // for each cloud, or kAsDealt
+  int shared_slots;  // a larger partition lies in `global`
+  Slots<T> global;
+  uint4* exchange;  // null if no cloud has several blocks
 };
 
 // Combines each of a tile's values over the warp, and gives lane l the one at l % kTile.
@@ -140,9 +142,10 @@ __device__ void find_blockers(Space<T>& s, int count, int base) {
 }
 
 // Applies the acceptance rule above. Lists the samples, takes them out of their partitions, writes
-// the first `room` to `out`, and returns their number.
+// the first `room` to the result from `first` on, and returns their number.
 template <typename T>
-__device__ int accept(Space<T>& s, int count, unsigned* orders, int64_t* out, int room) {
+__device__ int accept(Space<T>& s, int count, unsigned* orders, const SampledCloud<T>& cloud,
+                      int first, int room) {
   constexpr int kChunks = kCandidates / 32;
   if (const int chunk = uniform(warp_index()); chunk < kChunks) {
     unsigned stop = count, blockers[kChunks];
@@ -168,7 +171,7 @@ __device__ int accept(Space<T>& s, int count, unsigned* orders, int64_t* out, in
     if (at >= 0) {
       s.samples[at] = point;
       if (slot >= 0) orders[slot] = 0;
-      if (at < room) out[at] = index;
+      if (at < room) cloud.put(first + at, index);
     }
   }
   __syncthreads();
@@ -186,100 +189,121 @@ __device__ int take_starts(Space<T>& s, const SampledCloud<T>& cloud, int first)
   return uniform(count);
 }
 
-template <typename T>
-__device__ Exchange open_exchange(const Plan& plan, int b, int block) {
-  const int each = plan.quota + 1, packets = 2 * kPackets<T> * each;
-  if (!plan.exchange) return {};
-#pragma unroll 1
-  for (int at = threadIdx.x; at < packets; at += kThreads)
-    plan.exchange[blockIdx.x * packets + at] = {};
-  cooperative_groups::this_grid().sync();
-  return {plan.exchange + b * plan.blocks * packets, each, each * plan.blocks, each * block};
+// The most messages that a block sends in a round, which is in a team of two.
+constexpr int kMostMessages = 64;
+// Each block needs room in the exchange for its threshold and four candidates.
+static_assert(kMostRoundsBlocks <= kListed / 5);
+
+// How many candidates a block may list. They fall among the blocks at random and the fullest block
+// sets the threshold, so the quota is the mean plus the expected excess of the largest of that many
+// Poisson counts, which grows as sqrt(mean * log(blocks)). Both factors were tuned on an H100.
+__device__ int quota_for(int blocks) {
+  constexpr float kFill = 0.75;  // below 1, as more than kCandidates cost a second pass of ranking
+  constexpr float kSpread = 1.3;
+  const float mean = kFill * kCandidates / blocks;
+  const int quota = __float2int_ru(mean + sqrtf(kSpread * mean * __logf(blocks)));
+  return blocks == 1 ? kFill * kCandidates : min(quota, min(kListed / blocks, kMostMessages) - 1);
 }
 
-template <typename T>
-constexpr size_t kSlotBytes = sizeof(Point<T>) + sizeof(unsigned);
+template <int kRows>
+__host__ __device__ int slots_for(int points, int blocks) {
+  return ((points + blocks - 1) / blocks + 32 * kRows - 1) / (32 * kRows) * (32 * kRows);
+}
+
+// The first slot in global memory of the cloud that starts at `row`. Whole leaves cost a partition
+// under 128 slots, and one that does not fit in shared memory has over 1500 points: so an eighth
+// more than the points is enough, without a sum over the clouds before.
+__host__ __device__ int64_t global_slot(int64_t row) { return (row + row / 8) / 8 * 8; }
 
 template <typename T, int kRows>
-__global__ void __launch_bounds__(kThreads, 1) sample_rounds(const Job job, const Plan plan) {
-  Space<T>& s = *shared_as<Space<T>>();
-  const int b = blockIdx.x / plan.blocks, block = blockIdx.x % plan.blocks;
-  Exchange exchange = open_exchange<T>(plan, b, block);
-  const SampledCloud<T> cloud(job, b, block == 0);
+__device__ void sample_cloud(const Job& job, const Plan<T>& plan, const Team& team, Space<T>& s) {
+  const SampledCloud<T> cloud(job, team.cloud, team.rank == 0);
+  const int quota = uniform(quota_for(team.size));
+  Exchange<Message<T>> exchange(plan.exchange, kMostMessages, team, quota + 1);
   Partition<T, kRows> partition;
-  partition.points = reinterpret_cast<Point<T>*>(
-      plan.partitions ? plan.partitions + blockIdx.x * kSlotBytes<T> * plan.slots
-                      : reinterpret_cast<char*>(&s + 1));
-  partition.orders = reinterpret_cast<unsigned*>(partition.points + plan.slots);
-  partition.fill(cloud, block, plan.blocks, s.sort);
+  partition.points = reinterpret_cast<Point<T>*>(&s + 1);
+  partition.orders = reinterpret_cast<unsigned*>(partition.points + plan.shared_slots);
+  if (const int slots = slots_for<kRows>(cloud.length, team.size); slots > plan.shared_slots) {
+    const int64_t first =
+        global_slot(cloud_first_row(&job.clouds, team.cloud)) + int64_t{team.rank} * slots;
+    partition.points = plan.global.points + first;
+    partition.orders = plan.global.orders + first;
+  }
+  partition.fill(cloud, team.rank, team.size, s.sort);
 
-  const int tile = uniform(warp_index() * kTile);
+  const int tile = uniform(warp_index() * kTile), samples = uniform(cloud.samples);
   int count = 0;
   for (unsigned window = ~0U;;) {
     int fresh;
     if (count < cloud.opened) {
       fresh = take_starts(s, cloud, count);
     } else {
-      const Key<T> threshold = select_candidates(partition, s.selected, plan.quota, window);
-      if (plan.exchange) exchange_candidates(s.selected, threshold, exchange);
-      const int selected = uniform(plan.exchange ? s.selected.count : s.selected.own_count);
+      const Key<T> threshold = select_candidates(partition, s.selected, quota, window);
+      if (team.size > 1) exchange_candidates(s.selected, threshold, exchange);
+      const int selected = uniform(team.size > 1 ? s.selected.count : s.selected.own_count);
       if (selected == 0) break;
       rank_candidates(s, selected, tile);
       find_blockers(s, min(selected, kCandidates), tile);
-      fresh = accept(s, min(selected, kCandidates), partition.orders, cloud.out + count,
-                     block == 0 ? cloud.samples - count : 0);
+      fresh = accept(s, min(selected, kCandidates), partition.orders, cloud, count,
+                     team.rank == 0 ? samples - count : 0);
     }
-    count += min(fresh, cloud.samples - count);
-    if (count == cloud.samples) break;
+    count += min(fresh, samples - count);
+    if (count == samples) break;
     partition.lower(s.samples, fresh, s.hits[warp_index()]);
   }
-  if (block == 0) cloud.pad_from(count);
-}
-
-// How many candidates a block may list. They fall among the blocks at random and the fullest block
-// sets the threshold, so the quota is the mean plus the expected excess of the largest of that many
-// Poisson counts, which grows as sqrt(mean * log(blocks)). Both factors were tuned on an H100.
-int quota_for(int blocks) {
-  constexpr double kFill = 0.75;  // below 1, as more than kCandidates cost a second pass of ranking
-  constexpr double kSpread = 1.3;
-  const double mean = kFill * kCandidates / blocks;
-  const auto quota =
-      static_cast<int>(std::ceil(mean + std::sqrt(kSpread * mean * std::log(blocks))));
-  return std::min(quota, kListed / blocks - 1);
+  if (team.rank == 0) cloud.pad_from(count);
 }
 
 template <typename T, int kRows>
-pcops_status launch_rounds(pcops_context* ctx, const Job& job, Plan plan) {
-  plan.slots = pcops_round_up(pcops_ceil_div(job.args.n, plan.blocks), 32 * kRows);
-  const int64_t blocks = job.args.batch * plan.blocks;
-  const size_t partition_bytes = plan.slots * kSlotBytes<T>;
-  const bool fits = sizeof(Space<T>) + partition_bytes <= size_t(device_info(ctx).shared_bytes);
-  if (!fits) PCOPS_TRY_ALLOCATE(ctx, plan.partitions, blocks * partition_bytes);
-  if (plan.blocks > 1)
-    PCOPS_TRY_ALLOCATE(ctx, plan.exchange, blocks * 2 * kPackets<T> * (plan.quota + 1));
-  const Shape shape = {static_cast<unsigned>(blocks), kThreads,
-                       sizeof(Space<T>) + (fits ? partition_bytes : 0), plan.blocks > 1};
-  return launch(ctx, sample_rounds<T, kRows>, shape, job, plan);
+__global__ void __launch_bounds__(kThreads, 1) sample_rounds(const Job job, const Plan<T> plan) {
+  Space<T>& s = *shared_as<Space<T>>();
+  Exchange<Message<T>>::clear(job, plan.exchange, kMostMessages);
+  for_each_team(job, plan.blocks, s.next_cloud,
+                [&](const Team& team) { sample_cloud<T, kRows>(job, plan, team, s); });
+}
+
+template <typename T, int kRows>
+pcops_status launch_rounds(pcops_context* ctx, const Job& job, int team_size) {
+  constexpr int kSlotBytes = sizeof(Point<T>) + sizeof(unsigned);
+  const DeviceInfo device = device_info(ctx);
+  const int most = slots_for<kRows>(job.args.n, job.deal ? 1 : team_size);
+  const int fitting = (device.shared_bytes - sizeof(Space<T>)) / kSlotBytes;
+  Plan<T> plan = {team_size, most};
+  if (most > fitting) {
+    plan.shared_slots = job.deal ? fitting : 0;
+    const int64_t slots = global_slot(clouds_rows(&job.clouds, job.args.batch));
+    char* bytes;
+    PCOPS_TRY_ALLOCATE(ctx, bytes, slots * kSlotBytes);
+    plan.global.points = reinterpret_cast<Point<T>*>(bytes);
+    plan.global.orders = reinterpret_cast<unsigned*>(plan.global.points + slots);
+  }
+  const unsigned blocks = job.deal ? dealt_blocks(device) : job.args.batch * team_size;
+  if (team_size != 1) {
+    PCOPS_TRY_ALLOCATE(ctx, plan.exchange, blocks * Exchange<Message<T>>::room(kMostMessages));
+  }
+  const size_t shared_bytes = sizeof(Space<T>) + plan.shared_slots * kSlotBytes;
+  return launch(ctx, sample_rounds<T, kRows>, {blocks, kThreads, shared_bytes, team_size != 1}, job,
+                plan);
 }
 
 }  // namespace
 
 int blocks_per_cloud(const DeviceInfo& device, const sampling_args& a) {
-  // Each block needs room in the exchange for its threshold and four candidates.
-  constexpr int kMostBlocks = kListed / 5, kLeastPoints = 1024;
-  const int64_t most = pcops_clamp(device.multiprocessors / a.batch, 1, kMostBlocks);
-  return pcops_min(pcops_ceil_div(a.n, kLeastPoints), most);
+  const int64_t most = pcops_clamp(device.multiprocessors / a.batch, 1, kMostRoundsBlocks);
+  return pcops_min(pcops_ceil_div(a.n, kLeastRoundsPoints), most);
 }
 
 pcops_status sample_in_rounds(pcops_context* ctx, const Job& job) {
   const sampling_args& a = job.args;
-  Plan plan = {blocks_per_cloud(device_info(ctx), a)};
-  plan.quota = quota_for(plan.blocks);
-  if (a.dtype == PCOPS_F64) return launch_rounds<double, 2>(ctx, job, plan);
+  const DeviceInfo device = device_info(ctx);
+  const int team_size = job.deal ? kAsDealt : blocks_per_cloud(device, a);
+  if (a.dtype == PCOPS_F64) return launch_rounds<double, 2>(ctx, job, team_size);
   // Smaller leaves keep every warp busy on a partition with fewer than one large leaf for each.
   constexpr int kSmallPartition = 1536;
-  if (a.n <= kSmallPartition * plan.blocks) return launch_rounds<float, 2>(ctx, job, plan);
-  return launch_rounds<float, 4>(ctx, job, plan);
+  const bool small = job.deal ? a.rows <= kSmallPartition * dealt_blocks(device)
+                              : a.n <= kSmallPartition * team_size;
+  return small ? launch_rounds<float, 2>(ctx, job, team_size)
+               : launch_rounds<float, 4>(ctx, job, team_size);
 }
 
 }  // namespace pcops::sampling

@@ -8,9 +8,6 @@ namespace pcops::sampling {
 
 constexpr int kBins = 256;
 
-template <typename T>
-constexpr int kKeyWords = sizeof(T) / 4 + 1;
-
 template <typename T, int kCount>
 struct List {
   Point<T> points[kCount];

@@ -11,6 +11,8 @@ namespace pcops::sampling {
 template <typename T>
 using Key = std::conditional_t<sizeof(T) == 4, uint64_t, unsigned __int128>;
 template <typename T>
+constexpr int kKeyWords = sizeof(T) / 4 + 1;
+template <typename T>
 __device__ unsigned top_word(T distance) {
   return bits_of(distance) >> (8 * sizeof(T) - 32);
 }
@@ -59,13 +61,17 @@ __device__ bool is_finite(const T* point, int dims) {
 
 constexpr unsigned kUnused = ~0U;
 
+struct Deal;
+struct DealRules;
+
 struct Job {
   sampling_args args;
-  pcops_clouds clouds;
+  pcops_clouds clouds, outputs;
   pcops_fault_flag fault;
   // Null unless there are several starts, which an earlier kernel has then copied to `args.out`.
-  unsigned* first_use;  // (batch, n): a point's first position among the starts, or kUnused
+  unsigned* first_use;  // (rows,): a point's first position among the starts, or kUnused
   int* opened;          // (batch,): how many were copied
+  Deal* deal;           // null unless packed clouds may need teams
 };
 
 template <typename T>
@@ -74,15 +80,17 @@ struct SampledCloud : Cloud<T> {
 
   int64_t* out;
   const unsigned* first_use;
+  int64_t base;  // what `out` adds to a point's index within the cloud
   int samples;
   int opened;  // the number of samples that the starts supply
   int only_start = -1;
 
   __device__ SampledCloud(const Job& job, int64_t b, bool writes)
       : Cloud<T>(job.clouds, b, job.args.dims, job.fault),
-        out(job.args.out + b * job.args.samples),
+        out(job.args.out + cloud_first_row(&job.outputs, b)),
         first_use(job.first_use ? job.first_use + cloud_first_row(&job.clouds, b) : nullptr),
-        samples(job.args.samples) {
+        base(cloud_first_index(&job.clouds, b)),
+        samples(cloud_rows(&job.outputs, b)) {
     if (first_use) {
       opened = job.opened[b];
       return;
@@ -90,11 +98,13 @@ struct SampledCloud : Cloud<T> {
     if (sampling_start_count(&job.args) == 1) {
       only_start = sampling_start(&job.args, b, 0, length, job.fault);
     }
-    opened = only_start >= 0 && is_finite(row(only_start), dim);
-    if (opened && writes && threadIdx.x == 0) out[0] = only_start;
+    opened = samples > 0 && only_start >= 0 && is_finite(row(only_start), dim);
+    if (opened && writes && threadIdx.x == 0) put(0, only_start);
   }
 
-  __device__ int start(int s) const { return first_use ? out[s] : only_start; }
+  __device__ void put(int m, int index) const { out[m] = base + index; }
+  __device__ int sample(int m) const { return static_cast<int>(out[m] - base); }
+  __device__ int start(int s) const { return first_use ? sample(s) : only_start; }
   __device__ bool is_start(int i) const {
     return first_use ? first_use[i] != kUnused : i == only_start;
   }
@@ -116,18 +126,28 @@ inline Shape block_per_cloud(int64_t batch, int64_t threads) {
           static_cast<unsigned>(pcops_clamp(pcops_round_up(threads, 32), 32, 1024))};
 }
 
-// For a job with several starts: fills its `first_use` and `opened`, and the first samples.
+// If the job has several starts, fills its `first_use` and `opened`, and the first samples.
 pcops_status copy_starts(pcops_context* ctx, Job& job);
 
 // For any job.
+DealRules streamed_rules(const sampling_args& a);
 pcops_status sample_streamed(pcops_context* ctx, const Job& job);
 
 // For up to three dimensions and kMostResident points.
 template <typename T>
 constexpr int kMostResident = 16384 / sizeof(T);
+inline int most_resident(pcops_dtype dtype) {
+  return dtype == PCOPS_F64 ? kMostResident<double> : kMostResident<float>;
+}
 pcops_status sample_in_registers(pcops_context* ctx, const Job& job);
 
-// For up to three dimensions, and clouds that are not all empty.
+// The same for those packed clouds that the deal calls small, which have at most `limit` points.
+int resident_limit(const DeviceInfo& device, const sampling_args& a);
+pcops_status sample_small_in_registers(pcops_context* ctx, const Job& job, int limit);
+
+// For up to three dimensions, and clouds that are not all empty. Leaves out small packed clouds.
+constexpr int kLeastRoundsPoints = 1024;  // for each block of a team
+constexpr int kMostRoundsBlocks = 102;    // in a team
 int blocks_per_cloud(const DeviceInfo& device, const sampling_args& a);
 pcops_status sample_in_rounds(pcops_context* ctx, const Job& job);
 

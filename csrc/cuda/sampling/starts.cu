@@ -12,6 +12,8 @@ __global__ void __launch_bounds__(kThreads) open_with_sets(const Job job) {
   __shared__ int counts[kThreads / 32];
   const sampling_args& a = job.args;
   const int64_t b = blockIdx.x;
+  const int64_t samples = cloud_rows(&job.outputs, b);
+  int64_t* out = a.out + cloud_first_row(&job.outputs, b);
   const Cloud<T> cloud(job.clouds, b, a.dims, job.fault);
   unsigned* first_use = job.first_use + cloud_first_row(&job.clouds, b);
   int opened = 0;
@@ -27,16 +29,18 @@ __global__ void __launch_bounds__(kThreads) open_with_sets(const Job job) {
     __syncthreads();
     const int before =
         __reduce_add_sync(kFullWarp, lane_index() < warp_index() ? counts[lane_index()] : 0);
-    if (first) a.out[b * a.samples + opened + before + count_below(firsts)] = i;
+    const int at = opened + before + count_below(firsts);
+    if (first && at < samples) out[at] = cloud_first_index(&job.clouds, b) + i;
     opened += __reduce_add_sync(kFullWarp, counts[lane_index()]);
   }
-  if (threadIdx.x == 0) job.opened[b] = opened;
+  if (threadIdx.x == 0) job.opened[b] = pcops_min(opened, samples);
 }
 
 }  // namespace
 
 pcops_status copy_starts(pcops_context* ctx, Job& job) {
-  const int64_t batch = job.args.batch, rows = cloud_first_row(&job.clouds, batch);
+  if (sampling_start_count(&job.args) <= 1) return PCOPS_OK;
+  const int64_t batch = job.args.batch, rows = clouds_rows(&job.clouds, batch);
   PCOPS_TRY_ALLOCATE(ctx, job.first_use, rows);
   PCOPS_TRY_ALLOCATE(ctx, job.opened, batch);
   PCOPS_TRY(fill_bytes(ctx, job.first_use, 0xff, rows * sizeof *job.first_use));
