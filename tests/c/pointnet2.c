@@ -11,7 +11,14 @@ static void check_sampling(pcops_context* ctx) {
   float* points = ARRAY(float, BATCH * N * 3);
   for (int i = 0; i < BATCH * N * 3; i++) points[i] = i / 3 % N ? 1 : 0;
   int32_t* out = ARRAY(int32_t, BATCH* M);
-  pcops_pointnet2_sample_args args = {BATCH, N, M, 512, true, PCOPS_F32, points, out};
+  pcops_pointnet2_sample_args args = {.batch = BATCH,
+                                      .n = N,
+                                      .m = M,
+                                      .threads = 512,
+                                      .skip_origin = true,
+                                      .dtype = PCOPS_F32,
+                                      .points = points,
+                                      .out = out};
   CHECK(pcops_pointnet2_sample(ctx, &args) == PCOPS_OK);
   for (int i = 0; i < BATCH * M; i++) CHECK(out[i] == (i % M ? 512 : 0));
   args.threads = 1024;

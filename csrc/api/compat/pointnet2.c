@@ -2,7 +2,8 @@
 #include "common/compat/pointnet2.h"
 
 #include "api/compat/sizes.h"
-#include "pcops/sampling.h"
+#include "api/sampling.h"
+#include "common/sampling/starts.h"
 
 PCOPS_DISPATCHER(run_pointnet2_rank, pcops_pointnet2_rank, pointnet2_sampling)
 PCOPS_DISPATCHER(run_pointnet2_unrank, pcops_pointnet2_unrank, pointnet2_sampling)
@@ -16,23 +17,36 @@ pcops_status pcops_pointnet2_sample(pcops_context* ctx, const pcops_pointnet2_sa
   PCOPS_TRY(validate_real(ctx, args->dtype));
   PCOPS_REQUIRE(ctx, args->threads >= 1 && args->threads <= TIE_MOST_THREADS,
                 "threads must be from 1 to 1024");
+  PCOPS_REQUIRE(ctx, !args->ptr.data == !args->sample_ptr.data, "ptr and sample_ptr go together");
+  PCOPS_REQUIRE(ctx, !args->cluster || !args->skip_origin, "torch_cluster skips no point");
+  sampling_args native = {.batch = batch,
+                          .n = n,
+                          .dims = args->cluster ? args->dims : 3,
+                          .samples = m,
+                          .dtype = args->dtype,
+                          .starts = args->starts,
+                          .start_count = 1,
+                          .rows = n,
+                          .ptr = args->ptr,
+                          .sample_ptr = args->sample_ptr};
+  PCOPS_TRY(pcops_open_sampling(ctx, &native));
   if (batch == 0 || m == 0) return PCOPS_OK;
+  pointnet2_sampling work = {.call = *args,
+                             .dims = native.dims,
+                             .clouds = sampling_clouds(&native),
+                             .outputs = sampling_outputs(&native)};
   // One allocation for all three arrays: at small sizes, each would cost as much as a launch.
-  const int64_t cloud_bytes = elements(batch, n, 3) * pcops_dtype_size(args->dtype);
-  const int64_t cloud_words = pcops_ceil_div(cloud_bytes, 8), picks = elements(batch, m, 1);
+  const int64_t copies = args->ptr.data ? 1 : batch, picks = elements(copies, m, 1);
+  PCOPS_REQUIRE(ctx, elements(copies, n, 1) <= INT32_MAX, "there must be fewer than 2^31 points");
+  const int64_t cloud_bytes = elements(copies, n, native.dims) * pcops_dtype_size(args->dtype);
+  const int64_t cloud_words = pcops_ceil_div(cloud_bytes, 8);
   int64_t* words = NULL;
   PCOPS_TRY_ALLOCATE(ctx, words, cloud_words + picks + pcops_ceil_div(n, 2));
-  const pointnet2_sampling work = {*args, (int32_t*)(words + cloud_words + picks), words,
-                                   words + cloud_words};
-  const pcops_furthest_point_sample_args native = {.batch = batch,
-                                                   .n = n,
-                                                   .dims = 3,
-                                                   .samples = m,
-                                                   .dtype = args->dtype,
-                                                   .points = work.ranked,
-                                                   .out = work.picks};
+  native.points = work.ranked = words;
+  native.out = work.picks = words + cloud_words;
+  work.by_rank = (int32_t*)(work.picks + picks);
   if (n > 0) PCOPS_TRY(run_pointnet2_rank(ctx, &work, args->dtype));
-  PCOPS_TRY(pcops_furthest_point_sample(ctx, &native));
+  PCOPS_TRY(pcops_sample_opened(ctx, &native));
   return run_pointnet2_unrank(ctx, &work, args->dtype);
 }
 

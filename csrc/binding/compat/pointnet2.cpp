@@ -19,7 +19,36 @@ void pointnet2_sample(const Tensor& xyz, int64_t threads, bool skip_origin, cons
                                     .skip_origin = skip_origin,
                                     .dtype = in.dtype,
                                     .points = in.data,
-                                    .out = out.as<int32_t>()});
+                                    .out = out.as<int32_t>(),
+                                    .ptr = {},
+                                    .sample_ptr = {},
+                                    .cluster = false,
+                                    .dims = 3,
+                                    .starts = {}});
+}
+
+void packed_sample(const Tensor& xyz, const Tensor& ptr, const Tensor& sample_ptr,
+                   const MaybeTensor& starts, bool cluster, const Tensor& idx) {
+  Call call("furthest_point_sample");
+  Dim b{"B"}, n{"N"}, d{"D", cluster ? -1 : 3}, m{"M"};
+  const Array in = call.in("xyz", xyz, kReals, {n, d});
+  const pcops_indices clouds = unwrap_ptr(call, "ptr", ptr, b);
+  const pcops_indices shares = unwrap_ptr(call, "sample_ptr", sample_ptr, b);
+  const Array first = call.in("starts", starts, kIndices, {b});
+  const Array out = call.out("idx", idx, PCOPS_I32, {m});
+  call.run(pcops_pointnet2_sample, {.batch = b,
+                                    .n = n,
+                                    .m = m,
+                                    .threads = cluster ? 256 : 1024,
+                                    .skip_origin = false,
+                                    .dtype = in.dtype,
+                                    .points = in.data,
+                                    .out = out.as<int32_t>(),
+                                    .ptr = clouds,
+                                    .sample_ptr = shares,
+                                    .cluster = cluster,
+                                    .dims = d,
+                                    .starts = first.indices()});
 }
 
 void pointnet2_ball_query(const Tensor& new_xyz, const Tensor& xyz, double min_radius,
@@ -61,6 +90,9 @@ void pointnet2_knn(const Tensor& query, const Tensor& points, double missing, bo
 }  // namespace
 
 PCOPS_BIND(pointnet2_sample, "Tensor xyz, int threads, bool skip_origin, Tensor(a!) idx")
+PCOPS_BIND(packed_sample,
+           "Tensor xyz, Tensor ptr, Tensor sample_ptr, Tensor? starts, bool cluster, "
+           "Tensor(a!) idx")
 PCOPS_BIND(pointnet2_ball_query,
            "Tensor new_xyz, Tensor xyz, float min_radius, float radius, bool keep_coincident, "
            "bool keep_empty, Tensor(a!) idx")

@@ -4,6 +4,7 @@
 
 #include <math.h>
 
+#include "common/clouds.h"
 #include "common/compat/tie_order.h"
 #include "common/distance.h"
 #include "pcops/compat/pointnet2.h"
@@ -13,10 +14,30 @@
 // `out`.
 typedef struct {
   pcops_pointnet2_sample_args call;
-  int32_t* by_rank;  // (n): the point of each rank
-  void* ranked;      // (batch, n, 3), with NaN for a skipped point
-  int64_t* picks;    // (batch, m): the samples of `ranked`
+  int64_t dims;
+  pcops_clouds clouds, outputs;  // open, and for their bounds only
+  int32_t* by_rank;              // (n): the point of each rank, counted within its cloud
+  void* ranked;                  // as `points`, with NaN for a skipped point
+  int64_t* picks;                // as `out`: the samples of `ranked`
 } pointnet2_sampling;
+
+PCOPS_INLINE int64_t pointnet2_point_of_rank(const pcops_pointnet2_sample_args* a, int64_t n,
+                                             int64_t rank) {
+  if (a->cluster) return tie_point_of_plain_rank((uint32_t)n, (uint32_t)a->threads, (uint32_t)rank);
+  return tie_point_of_rank(tie_order_of(n, a->threads), (uint32_t)rank);
+}
+
+// The native distance adds y before x, so swapping them makes it add its axes in order.
+PCOPS_INLINE int64_t pointnet2_source_axis(const pointnet2_sampling* a, int64_t axis) {
+  return a->call.cluster && a->dims == 3 && axis < 2 ? 1 - axis : axis;
+}
+
+// The entry of `out` for a rank of cloud `b`. An empty cloud has only 0 to give, or if packed -1.
+PCOPS_INLINE int32_t pointnet2_index_of_rank(const pointnet2_sampling* a, int64_t b, int64_t rank) {
+  if (cloud_rows(&a->clouds, b) == 0) return clouds_are_packed(&a->clouds) ? -1 : 0;
+  const int64_t first = cloud_first_index(&a->clouds, b);
+  return (int32_t)(first + a->by_rank[first + rank]);
+}
 
 // The native results from which a search's outputs are written.
 typedef struct {

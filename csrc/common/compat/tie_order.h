@@ -44,4 +44,12 @@ PCOPS_INLINE int64_t tie_point_of_rank(tie_order order, uint32_t rank) {
   return ((int64_t)rank << order.bits) + thread;
 }
 
+// The same where the threads' winners are compared in their plain order.
+PCOPS_INLINE int64_t tie_point_of_plain_rank(uint32_t n, uint32_t threads, uint32_t rank) {
+  const uint32_t each = n / threads, extra = n % threads, in_longer = extra * (each + 1);
+  if (rank < in_longer) return (int64_t)(rank % (each + 1)) * threads + rank / (each + 1);
+  rank -= in_longer;
+  return (int64_t)(rank % each) * threads + extra + rank / each;
+}
+
 #endif

@@ -4,7 +4,7 @@
 #include "common/compat/pointnet2.h"
 
 #include "cpu/base/parallel.h"
-#include "cpu/base/simd.h"
+#include "cpu/neighbors/index.h"
 
 enum { CHUNK_POINTS = 1 << 14 };
 
@@ -19,44 +19,56 @@ PCOPS_INLINE bool skipped(const pcops_pointnet2_sample_args* a, const real* p) {
 static void rank_chunk(void* state, int64_t begin, int64_t end, int worker) {
   (void)worker;
   const pointnet2_sampling a = *(const pointnet2_sampling*)state;
-  for (int64_t at = begin; at < end;) {
-    const int64_t first = at / a.call.n * a.call.n, stop = pcops_min(first + a.call.n, end);
-    for (; at < stop; at++) {
-      const real* p = (const real*)a.call.points + (first + a.by_rank[at - first]) * 3;
-      real* out = (real*)a.ranked + at * 3;
-      memcpy(out, p, 3 * sizeof(real));
+  for (int64_t at = begin, b = cloud_of_row(&a.clouds, a.call.batch, at); at < end; b++) {
+    const int64_t first = cloud_first_row(&a.clouds, b);
+    const int32_t* by_rank = a.by_rank + cloud_first_index(&a.clouds, b);
+    for (const int64_t stop = pcops_min(first + cloud_rows(&a.clouds, b), end); at < stop; at++) {
+      const real* p = (const real*)a.call.points + (first + by_rank[at - first]) * a.dims;
+      real* out = (real*)a.ranked + at * a.dims;
+      if (a.call.cluster) {
+        for (int64_t c = 0; c < a.dims; c++) out[c] = p[pointnet2_source_axis(&a, c)];
+      } else {
+        memcpy(out, p, 3 * sizeof(real));
+      }
       if (at > first && skipped(&a.call, p)) out[0] = NAN;
     }
   }
 }
 
 pcops_status PCOPS_VARIANT(pcops_pointnet2_rank)(pcops_context* ctx, const pointnet2_sampling* a) {
-  const int64_t n = a->call.n;
-  const tie_order order = tie_order_of(n, a->call.threads);
-  // A thread's points are neighbours in rank, so only the first of each run needs the search.
-  for (int64_t rank = 0; rank < n;) {
-    int64_t k = tie_point_of_rank(order, (uint32_t)rank);
-    for (; k < n; k += (int64_t)1 << order.bits) a->by_rank[rank++] = (int32_t)k;
+  const int64_t tables = clouds_are_packed(&a->clouds) ? a->call.batch : 1;
+  for (int64_t b = 0; b < tables; b++) {
+    const int64_t n = cloud_rows(&a->clouds, b);
+    const int64_t step =
+        a->call.cluster ? a->call.threads : (int64_t)1 << tie_order_of(n, a->call.threads).bits;
+    int32_t* by_rank = a->by_rank + cloud_first_index(&a->clouds, b);
+    // A thread's points are neighbours in rank, so only the first of each run needs the search.
+    for (int64_t rank = 0; rank < n;) {
+      int64_t k = pointnet2_point_of_rank(&a->call, n, rank);
+      for (; k < n; k += step) by_rank[rank++] = (int32_t)k;
+    }
   }
-  pcops_parallel(ctx, a->call.batch * n, CHUNK_POINTS, rank_chunk, (void*)a);
+  pcops_parallel(ctx, clouds_rows(&a->clouds, a->call.batch), CHUNK_POINTS, rank_chunk, (void*)a);
   return PCOPS_OK;
 }
 
 // Whether the cloud had run out by pick j. Running distances only fall, so it then stays so.
-static bool ran_out(const real* cloud, int64_t n, const int64_t* picks, int64_t j) {
-  if ((uint64_t)picks[j] >= (uint64_t)n) return true;
-  const real* p = cloud + picks[j] * 3;
+static bool ran_out(const real* points, int64_t dims, const int64_t* picks, int64_t j) {
+  if (picks[j] < 0) return true;
+  const real* p = points + picks[j] * dims;
   for (int64_t i = 0; i < j; i++) {
-    const real* q = cloud + pcops_clamp(picks[i], 0, n - 1) * 3;
-    if (norm2(p[0] - q[0], p[1] - q[1], p[2] - q[2]) == 0) return true;
+    const real* q = points + picks[i] * dims;
+    int64_t c = 0;
+    while (c < dims && (p[c] - q[c]) * (p[c] - q[c]) == 0) c++;
+    if (c == dims) return true;
   }
   return false;
 }
 
-static int64_t best_eligible_rank(const pcops_pointnet2_sample_args* a, const real* cloud) {
-  for (int64_t rank = 0; rank < a->n; rank++) {
-    const real* p = cloud + rank * 3;
-    if (isfinite(p[0]) && isfinite(p[1]) && isfinite(p[2]) && !skipped(a, p)) return rank;
+static int64_t best_eligible_rank(const pointnet2_sampling* a, const real* cloud, int64_t n) {
+  for (int64_t rank = 0; rank < n; rank++) {
+    const real* p = cloud + rank * a->dims;
+    if (all_finite(p, a->dims) && !skipped(&a->call, p)) return rank;
   }
   return 0;
 }
@@ -64,22 +76,23 @@ static int64_t best_eligible_rank(const pcops_pointnet2_sample_args* a, const re
 static void unrank_clouds(void* state, int64_t begin, int64_t end, int worker) {
   (void)worker;
   const pointnet2_sampling* work = state;
-  const pcops_pointnet2_sample_args* a = &work->call;
   for (int64_t b = begin; b < end; b++) {
-    const real* cloud = (const real*)work->ranked + b * a->n * 3;
-    const int64_t* picks = work->picks + b * a->m;
-    int64_t distinct = 0, limit = a->m;
+    const int64_t base = cloud_first_index(&work->clouds, b), m = cloud_rows(&work->outputs, b);
+    const int64_t first = cloud_first_row(&work->outputs, b);
+    const real* cloud = (const real*)work->ranked + cloud_first_row(&work->clouds, b) * work->dims;
+    const int64_t* picks = work->picks + first;
+    int64_t distinct = 0, limit = m;
     for (int64_t j = limit - 1; distinct < limit; j = (distinct + limit) / 2) {
-      if (ran_out(cloud, a->n, picks, j)) {
+      if (ran_out(cloud - base * work->dims, work->dims, picks, j)) {
         limit = j;
       } else {
         distinct = j + 1;
       }
     }
-    const int64_t repeated = best_eligible_rank(a, cloud);
-    for (int64_t j = 0; j < a->m; j++) {
-      const int64_t rank = j < distinct ? picks[j] : repeated;
-      a->out[b * a->m + j] = a->n > 0 ? work->by_rank[rank] : 0;
+    const int64_t repeated = best_eligible_rank(work, cloud, cloud_rows(&work->clouds, b));
+    for (int64_t j = 0; j < m; j++) {
+      const int64_t rank = j < distinct ? picks[j] - base : repeated;
+      work->call.out[first + j] = pointnet2_index_of_rank(work, b, rank);
     }
   }
 }

@@ -14,44 +14,49 @@ __device__ bool skipped(const pcops_pointnet2_sample_args& a, const T* p) {
 }
 
 template <typename T>
-__global__ void rank_points(const pointnet2_sampling work, const tie_order order) {
+__global__ void rank_points(const pointnet2_sampling work) {
   const pcops_pointnet2_sample_args& a = work.call;
-  for (int64_t at = thread_index(); at < a.batch * a.n; at += thread_count()) {
-    const int64_t first = at / a.n * a.n;
-    const int64_t k = tie_point_of_rank(order, static_cast<uint32_t>(at - first));
-    if (first == 0) work.by_rank[at] = static_cast<int32_t>(k);
-    const T* source = static_cast<const T*>(a.points) + (first + k) * 3;
-    const T p[3] = {source[0], source[1], source[2]};
-    T* out = static_cast<T*>(work.ranked) + at * 3;
-    out[0] = k > 0 && skipped(a, p) ? static_cast<T>(NAN) : p[0];
-    out[1] = p[1];
-    out[2] = p[2];
+  for (int64_t at = thread_index(); at < clouds_rows(&work.clouds, a.batch); at += thread_count()) {
+    const int64_t b = cloud_of_row(&work.clouds, a.batch, at);
+    const int64_t first = cloud_first_row(&work.clouds, b);
+    const int64_t k = pointnet2_point_of_rank(&a, cloud_rows(&work.clouds, b), at - first);
+    if (first == cloud_first_index(&work.clouds, b)) work.by_rank[at] = static_cast<int32_t>(k);
+    const T* __restrict__ p = static_cast<const T*>(a.points) + (first + k) * work.dims;
+    T* __restrict__ out = static_cast<T*>(work.ranked) + at * work.dims;
+    const bool skip = k > 0 && skipped(a, p);
+    for (int64_t c = 0; c < work.dims; c++) {
+      out[c] = skip ? static_cast<T>(NAN) : p[pointnet2_source_axis(&work, c)];
+    }
   }
 }
 
 // Whether the cloud had run out by pick j. Running distances only fall, so it then stays so.
 template <typename T>
-__device__ bool ran_out(const T* cloud, int64_t n, const int64_t* picks, int64_t j) {
-  if (static_cast<uint64_t>(picks[j]) >= static_cast<uint64_t>(n)) return true;
-  const T* p = cloud + picks[j] * 3;
+__device__ bool ran_out(const T* points, int64_t dims, const int64_t* picks, int64_t j) {
+  if (picks[j] < 0) return true;
+  const T* p = points + picks[j] * dims;
   bool coincides = false;
 #pragma unroll 4
   for (int64_t i = threadIdx.x; i < j; i += kCloudThreads) {
-    const T* q = cloud + pcops_clamp(picks[i], 0, n - 1) * 3;
-    coincides |= squared_norm(p[0] - q[0], p[1] - q[1], p[2] - q[2]) == 0;
+    const T* q = points + picks[i] * dims;
+    bool same = (p[0] - q[0]) * (p[0] - q[0]) == 0;
+    for (int64_t c = 1; same && c < dims; c++) same = (p[c] - q[c]) * (p[c] - q[c]) == 0;
+    coincides |= same;
   }
   return __syncthreads_or(coincides);
 }
 
 template <typename T>
-__device__ uint32_t best_eligible_rank(const pcops_pointnet2_sample_args& a, const T* cloud) {
+__device__ uint32_t best_eligible_rank(const pointnet2_sampling& work, const T* cloud, int64_t n) {
   __shared__ uint32_t best;
   __syncthreads();
   if (threadIdx.x == 0) best = UINT32_MAX;
   __syncthreads();
-  for (int64_t rank = threadIdx.x; rank < a.n; rank += kCloudThreads) {
-    const T* p = cloud + rank * 3;
-    if (isfinite(p[0]) && isfinite(p[1]) && isfinite(p[2]) && !skipped(a, p)) {
+  for (int64_t rank = threadIdx.x; rank < n; rank += kCloudThreads) {
+    const T* p = cloud + rank * work.dims;
+    bool eligible = !skipped(work.call, p);
+    for (int64_t c = 0; c < work.dims; c++) eligible &= isfinite(p[c]);
+    if (eligible) {
       atomicMin(&best, static_cast<uint32_t>(rank));
       break;
     }
@@ -63,22 +68,25 @@ __device__ uint32_t best_eligible_rank(const pcops_pointnet2_sample_args& a, con
 // One block for each cloud.
 template <typename T>
 __global__ void __launch_bounds__(kCloudThreads) unrank_picks(const pointnet2_sampling work) {
-  const pcops_pointnet2_sample_args& a = work.call;
-  for (int64_t b = blockIdx.x; b < a.batch; b += gridDim.x) {
-    const T* cloud = static_cast<const T*>(work.ranked) + b * a.n * 3;
-    const int64_t* picks = work.picks + b * a.m;
-    int64_t distinct = 0, limit = a.m;
+  for (int64_t b = blockIdx.x; b < work.call.batch; b += gridDim.x) {
+    const int64_t base = cloud_first_index(&work.clouds, b), m = cloud_rows(&work.outputs, b);
+    const int64_t first = cloud_first_row(&work.outputs, b);
+    const T* cloud =
+        static_cast<const T*>(work.ranked) + cloud_first_row(&work.clouds, b) * work.dims;
+    const int64_t* picks = work.picks + first;
+    int64_t distinct = 0, limit = m;
     for (int64_t j = limit - 1; distinct < limit; j = (distinct + limit) / 2) {
-      if (ran_out(cloud, a.n, picks, j)) {
+      if (ran_out(cloud - base * work.dims, work.dims, picks, j)) {
         limit = j;
       } else {
         distinct = j + 1;
       }
     }
-    const uint32_t repeated = distinct < a.m ? best_eligible_rank(a, cloud) : 0;
-    for (int64_t j = threadIdx.x; j < a.m; j += kCloudThreads) {
-      const uint32_t rank = j < distinct ? static_cast<uint32_t>(picks[j]) : repeated;
-      a.out[b * a.m + j] = a.n > 0 ? work.by_rank[rank] : 0;
+    const uint32_t repeated =
+        distinct < m ? best_eligible_rank(work, cloud, cloud_rows(&work.clouds, b)) : 0;
+    for (int64_t j = threadIdx.x; j < m; j += kCloudThreads) {
+      const int64_t rank = j < distinct ? picks[j] - base : repeated;
+      work.call.out[first + j] = pointnet2_index_of_rank(&work, b, rank);
     }
   }
 }
@@ -109,8 +117,8 @@ __global__ void transpose_neighbors(const pointnet2_neighbors a, const int64_t p
 
 extern "C" pcops_status pcops_pointnet2_rank_cuda(pcops_context* ctx, const pointnet2_sampling* a) {
   return with_real(ctx, a->call.dtype, [&](auto real) {
-    return launch(ctx, rank_points<decltype(real)>, over(a->call.batch * a->call.n), *a,
-                  tie_order_of(a->call.n, a->call.threads));
+    return launch(ctx, rank_points<decltype(real)>, over(clouds_rows(&a->clouds, a->call.batch)),
+                  *a);
   });
 }
 

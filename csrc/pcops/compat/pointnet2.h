@@ -8,6 +8,9 @@
 // up to both n and `threads`, the smallest bit-reversed k mod T wins, then the smallest k. Once a
 // cloud has no distinct point left, the first in that order that may be sampled repeats, or 0 if
 // none may.
+//
+// With `ptr` and `sample_ptr` the clouds are packed, as in pcops/sampling.h: `n` is the number of
+// all points, `m` that of all samples, and `out` holds rows.
 typedef struct {
   int64_t batch, n, m;
   int threads;         // from 1 to 1024
@@ -15,6 +18,12 @@ typedef struct {
   pcops_dtype dtype;   // PCOPS_F32 or PCOPS_F64
   const void* points;  // (batch, n, 3)
   int32_t* out;        // (batch, m)
+  pcops_indices ptr, sample_ptr;  // (batch + 1), both or neither
+  // Follow torch_cluster, whose points have `dims` coordinates: the smallest k mod `threads` wins a
+  // tie, then the smallest k, and a distance adds its axes in order.
+  bool cluster;
+  int64_t dims;
+  pcops_indices starts;  // (batch), optional: a place in that order for each cloud, as in `out`
 } pcops_pointnet2_sample_args;
 
 PCOPS_API pcops_status pcops_pointnet2_sample(pcops_context* ctx,
