@@ -268,12 +268,6 @@ def test_sizes_must_be_those_of_the_tensors(device):
         gather_points_ext.gather_points_wrapper(2, 3, 5, 4, points, idx, out.mT.contiguous().mT)
 
 
-def test_stacked_forms_are_refused():
-    xyz, counts = torch.zeros(4, 3), torch.tensor([2, 2])
-    with pytest.raises(NotImplementedError, match="dense form"):
-        mmcv_ops.ball_query(0, 1.0, 2, xyz, xyz, counts, counts)
-
-
 def test_layers_keep_their_state_dict_keys():
     widths = [4, 8, 6]
     plain = pointnet2_modules.PointnetSAModule(widths, 5, 0.5, 3, bn=False)

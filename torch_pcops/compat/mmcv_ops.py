@@ -1,22 +1,22 @@
-"""The point operators of `mmcv.ops`, in their dense forms. Indices are int32."""
+"""The point operators of `mmcv.ops`, dense and stacked. Indices are int32."""
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from torch_pcops._core.arguments import integer, tensor
 from torch_pcops._ops import gather
-from torch_pcops.compat._shared import pointnet2
+from torch_pcops.compat._shared import packed, pointnet2, stacked
 from torch_pcops.compat._shared.pointnet2 import IndexFunction, without_gradient
 from torch_pcops.compat.pointnet2_ops import pointnet2_utils
 
 
-def _refuse_stacked(name: str, *counts: Tensor | None) -> None:
-    if any(count is not None for count in counts):
-        raise NotImplementedError(
-            f"{name} has only its dense form here: pad the clouds into a batch, and give their "
-            "lengths to torch_pcops.ball_query"
-        )
+def _is_stacked(**counts: Tensor | None) -> bool:
+    given = [count is not None for count in counts.values()]
+    if any(given) != all(given):
+        raise ValueError(f"{' and '.join(counts)} must be given together")
+    return all(given)
 
 
 def furthest_point_sample(points_xyz: Tensor, num_points: int) -> Tensor:
@@ -38,11 +38,17 @@ def gather_points(features: Tensor, indices: Tensor) -> Tensor:
 def grouping_operation(
     features: Tensor,
     indices: Tensor,
-    features_batch_cnt: None = None,
-    indices_batch_cnt: None = None,
+    features_batch_cnt: Any = None,
+    indices_batch_cnt: Any = None,
 ) -> Tensor:
-    """(B, C, N), (B, M, S) -> (B, C, M, S)."""
-    _refuse_stacked("grouping_operation", features_batch_cnt, indices_batch_cnt)
+    """(B, C, N), (B, M, S) -> (B, C, M, S), or stacked (N, C), (M, S) -> (M, C, S).
+
+    A stacked index counts within its cloud, and reads zeros outside it.
+    """
+    if _is_stacked(features_batch_cnt=features_batch_cnt, indices_batch_cnt=indices_batch_cnt):
+        return stacked.group(
+            features, features_batch_cnt, indices, indices_batch_cnt, True
+        ).contiguous()
     return gather.group_points(features, indices)
 
 
@@ -52,14 +58,21 @@ def ball_query(
     sample_num: int,
     xyz: Tensor,
     center_xyz: Tensor,
-    xyz_batch_cnt: None = None,
-    center_xyz_batch_cnt: None = None,
+    xyz_batch_cnt: Any = None,
+    center_xyz_batch_cnt: Any = None,
 ) -> Tensor:
     """(B, M, sample_num): each ball padded with its first point, or all 0 if it is empty.
 
-    A point at the centre counts even inside `min_radius`.
+    A point at the centre counts even inside `min_radius`. Stacked clouds take no `min_radius`, and
+    give (M, sample_num) indices within each cloud; an empty ball then opens with -1.
     """
-    _refuse_stacked("ball_query", xyz_batch_cnt, center_xyz_batch_cnt)
+    if _is_stacked(xyz_batch_cnt=xyz_batch_cnt, center_xyz_batch_cnt=center_xyz_batch_cnt):
+        if min_radius != 0:
+            raise ValueError(f"min_radius must be 0 for stacked clouds, got {min_radius}")
+        centres, k = packed.points3("center_xyz", center_xyz), integer("sample_num", sample_num)
+        idx = centres.new_zeros(len(centres), k, dtype=torch.int32)
+        stacked.fill_balls(max_radius, k, centres, center_xyz_batch_cnt, xyz, xyz_batch_cnt, idx)
+        return idx
     query, points = pointnet2.cloud("center_xyz", center_xyz), pointnet2.cloud("xyz", xyz)
     return pointnet2.balls(query, points, min_radius, max_radius, sample_num, True)
 
