@@ -90,6 +90,7 @@ def _shaped(shape: str, n: int) -> Tensor:
         "mostly zeros": lambda: cloud * (torch.rand(1, n, 1) < 0.3),
         "far outlier": lambda: cloud.index_fill(1, torch.tensor(n // 2), 1e9),
         "two far cubes": lambda: cloud + 1000 * torch.randint(2, (1, n, 1)),
+        "half in a millimetre": lambda: torch.where(torch.rand(1, n, 1) < 0.5, cloud / 1e5, cloud),
         "offset 500,000": lambda: cloud * 20 + 500_000,
     }[shape]()
 
@@ -104,6 +105,7 @@ _SHAPES = (
     "mostly zeros",
     "far outlier",
     "two far cubes",
+    "half in a millimetre",
     "offset 500,000",
 )
 _SIZES = (1, 64), (256, 64), (1, 1024), (256, 1024), (1, 4096), (64, 4096), (1, 16384), (64, 16384)
@@ -130,6 +132,49 @@ def _sweeps(device: torch.device) -> Iterator[tuple[str, Callable[[], Contest]]]
     yield "kNN features, 100 queries in 200,000×128, k 10", few
 
 
+def _uniform(b: int, m: int, n: int, dim: int) -> tuple[Tensor, Tensor]:
+    return torch.rand(b, m, dim), torch.rand(b, n, dim)
+
+
+def _inside_sphere(m: int, n: int) -> tuple[Tensor, Tensor]:
+    return 1e-4 * torch.rand(1, m, 3), torch.nn.functional.normalize(torch.randn(1, n, 3), dim=2)
+
+
+def _far_chamfer_backward(device: torch.device, in_order: bool) -> Contest:
+    """Every point has one of a few corners of the other cloud as its nearest."""
+    clouds = [(torch.rand(1, 10**6, 3, device=device) + x).requires_grad_() for x in (0, 100)]
+    loss = chamfer_distance(*clouds)
+
+    def backward() -> tuple[Tensor, ...]:
+        torch.use_deterministic_algorithms(in_order)
+        try:
+            return torch.autograd.grad(loss, clouds, retain_graph=True)
+        finally:
+            torch.use_deterministic_algorithms(False)
+
+    return Contest(backward)
+
+
+def _extremes(device: torch.device) -> Iterator[Row]:
+    """Large k, few queries, and searches that can prune nothing."""
+    shapes = [(1, 1, 10**6, 3, k) for k in (16, 50_000)] + [(1, 64, 10**6, 3, 2000)]
+    shapes += [(8, 4096, 4096, 3, k) for k in (512, 2240, 2241)]
+    shapes += [(8, 2048, 2048, 64, k) for k in (224, 225, 1024)]
+    for b, m, n, dim, k in shapes:
+        prepare = partial(_knn, device, partial(_uniform, b, m, n, dim), k)
+        yield Row(f"kNN extreme {b}×{m} in {n:,}×{dim}, k {k}", prepare, extra=True)
+    for m in (1, 256, 4096):
+        prepare = partial(_knn, device, partial(_inside_sphere, m, 10**6), 16)
+        yield Row(f"kNN extreme {m} at the centre of a sphere", prepare, extra=True)
+    prepare = partial(_ball, device, partial(_uniform, 1, 4, 10**6, 3), 0.25, 50_000)
+    yield Row("ball query extreme 4 in 1,000,000, k 50,000", prepare, extra=True)
+    for name, in_order in [("", False), (", deterministic", True)]:
+        backward = partial(_far_chamfer_backward, device, in_order)
+        yield Row(
+            f"chamfer extreme backward, clouds apart{name}", backward, graph=False, extra=True
+        )
+
+
 def rows(device: torch.device) -> Iterator[Row]:
     room = partial(_samples_of, "scannet", 8, 40000, 2048)
     lidar = partial(_samples_of, "semantickitti", 4, 16384, 4096)
@@ -149,3 +194,4 @@ def rows(device: torch.device) -> Iterator[Row]:
     yield Row("chamfer 32×2048 and backward", partial(_chamfer, device, shapes, True), graph=False)
     for name, prepare in _sweeps(device):
         yield Row(name, prepare, extra=True)
+    yield from _extremes(device)

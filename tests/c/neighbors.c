@@ -86,21 +86,61 @@ static void check_chamfer(pcops_context* ctx, pcops_cloud_pairs pairs) {
   CHECK(fabs(result[0] - expected) <= 1e-5 * expected);
 }
 
+// The same two pairs end to end, around a pair of empty clouds. Any `ptr` must be safe.
+static void check_packed(pcops_context* ctx, pcops_cloud_pairs padded) {
+  const int64_t n = padded.points.size, rows = BATCH * M;
+  padded.points.lengths.data = NULL;
+  const pcops_knn_args expected = {padded, K, ARRAY(float, rows* K), ARRAY(int64_t, rows* K)};
+  CHECK(pcops_knn(ctx, &expected) == PCOPS_OK);
+
+  const int32_t query_ptr[] = {0, M, M, 2 * M};
+  const int64_t ptrs[][4] = {
+      {0, n, n, 2 * n}, {0, 1, 1, 2 * n}, {0, 2 * n, 0, 2 * n}, {-9, 0, 1, 9 * n}};
+  const int faults[] = {0, PCOPS_FAULT_MAX_POINTS, PCOPS_FAULT_PTR, PCOPS_FAULT_PTR};
+  for (int i = 0; i < 4; i++) {
+    pcops_cloud_pairs pairs = padded;
+    pairs.batch = 3;
+    pairs.query.ptr = (pcops_indices){query_ptr, PCOPS_I32};
+    pairs.query.size = pairs.query.rows = rows;
+    pairs.points.ptr = (pcops_indices){ptrs[i], PCOPS_I64};
+    pairs.points.rows = 2 * n;
+    const pcops_knn_args knn = {pairs, K, ARRAY(float, rows* K), ARRAY(int64_t, rows* K)};
+    CHECK(pcops_knn(ctx, &knn) == PCOPS_OK && take_fault(ctx) == faults[i]);
+    for (int64_t slot = 0; i == 0 && slot < rows * K; slot++) {
+      const int64_t index = expected.idx[slot];
+      CHECK(knn.idx[slot] == (index < 0 ? -1 : slot / K / M * n + index));
+    }
+    const pcops_ball_query_args ball = {pairs, K, 0, 2, false, ARRAY(int64_t, rows* K)};
+    const pcops_chamfer_args chamfer = {
+        pairs, ARRAY(float, 3), {ARRAY(int64_t, rows), ARRAY(int64_t, 2 * n)}, ARRAY(float, 6)};
+    const pcops_knn_backward_args backward = {.pairs = pairs,
+                                              .k = K,
+                                              .idx = {knn.idx, PCOPS_I64},
+                                              .grad = chamfer.distance,
+                                              .grad_per_cloud = true,
+                                              .grad_query = ARRAY(float, rows* pairs.dim),
+                                              .grad_points = ARRAY(float, 2 * n * pairs.dim)};
+    CHECK(pcops_ball_query(ctx, &ball) == PCOPS_OK && pcops_chamfer(ctx, &chamfer) == PCOPS_OK);
+    CHECK(pcops_knn_backward(ctx, &backward) == PCOPS_OK && take_fault(ctx) == faults[i]);
+  }
+}
+
 void test_neighbors(pcops_context* ctx) {
   for (int64_t dim = 2; dim <= 4; dim++) {
     for (int32_t n = 13; n < 1000; n *= 41) {
       int32_t lengths[BATCH] = {n, n / 3};
-      const pcops_cloud_pairs pairs = {BATCH,
-                                       dim,
-                                       PCOPS_F32,
-                                       {M, random_cloud(BATCH * M * dim), {NULL, PCOPS_I64}},
-                                       {n, random_cloud(BATCH * n * dim), {lengths, PCOPS_I32}}};
+      const pcops_cloud_pairs pairs = {
+          BATCH,
+          dim,
+          PCOPS_F32,
+          {.size = M, .data = random_cloud(BATCH * M * dim)},
+          {.size = n, .data = random_cloud(BATCH * n * dim), .lengths = {lengths, PCOPS_I32}}};
       for (int64_t k = 1; k < 100; k *= 8) check_knn(ctx, pairs, k);
       check_chamfer(ctx, pairs);
-      if (dim != 3) continue;
       check_ball(ctx, pairs, 1.25);
       check_ball(ctx, pairs, 9);
       CHECK(take_fault(ctx) == 0);
+      check_packed(ctx, pairs);
     }
   }
 }
