@@ -28,8 +28,6 @@ static pcops_status open_pairs(pcops_context* ctx, pcops_cloud_pairs* pairs, int
                 "a batch must hold fewer than 2^31 points");
   PCOPS_REQUIRE(ctx, clouds_are_packed(&pairs->query) == clouds_are_packed(&pairs->points),
                 "both batches must have a ptr, or neither");
-  PCOPS_REQUIRE(ctx, ctx->device == PCOPS_CPU || !clouds_are_packed(&pairs->query),
-                "packed clouds are not yet served on CUDA");
   return pcops_open_clouds(ctx, pairs->batch, &pairs->query, &pairs->points);
 }
 
@@ -48,8 +46,6 @@ pcops_status pcops_knn(pcops_context* ctx, const pcops_knn_args* args) {
 
 pcops_status pcops_ball_query(pcops_context* ctx, const pcops_ball_query_args* args) {
   pcops_ball_query_args a = *args;
-  PCOPS_REQUIRE(ctx, ctx->device == PCOPS_CPU || a.pairs.dim == 3,
-                "points must have 3 coordinates on CUDA");
   PCOPS_REQUIRE(ctx, a.radius >= 0, "radius must be a number that is not negative");
   PCOPS_REQUIRE(ctx, a.min_radius >= 0 && a.min_radius <= a.radius,
                 "min_radius must be from 0 to radius");

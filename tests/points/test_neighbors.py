@@ -24,6 +24,7 @@ from torch_pcops import (
     knn,
     nearest_neighbor,
 )
+from torch_pcops._core import kernels
 from torch_pcops._ops.neighbors import _ball_query, distance_gradients
 
 
@@ -142,6 +143,44 @@ def test_k_has_no_ceiling(backend, dim):
     query, points = steps(2, 5, dim).floor(), steps(2, 17_000, dim).floor()
     balls = [(0, 20, 5000), (0, 6, 20_000)]
     assert_searches_as_reference(backend, query, points, (1500, 17_010), balls)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("dtype", REALS)
+@pytest.mark.parametrize("shape", ["volume", "lattice", "equal", "not finite"])
+def test_selection_narrows_down_to_the_index(dtype, shape):
+    query, points = (SHAPES[shape](3, n).to(dtype) for n in (13, 40_000))
+    lengths = torch.tensor([40_000, 200, 9000])
+    with kernels.forced("cuda.knn.select", "cuda.ball_query.select"):
+        balls = [(0, 9, 3), (2, 40, 8000)]
+        assert_devices_agree(query, points, (1, 33, 3456, 15_000), balls, lengths=lengths)
+
+
+@pytest.mark.cuda
+def test_selection_takes_turns_when_its_lists_are_many():
+    query, points = (steps(2, n, 3).cuda() for n in (9001, 3000))
+    with kernels.forced("cuda.knn.select"):
+        found = knn(query, points, 1300)
+    with kernels.forced("cuda.knn.warp_walk"):
+        assert all(map(torch.equal, found, knn(query, points, 1300)))
+
+
+@pytest.mark.cuda
+@pytest.mark.sanitizer
+@pytest.mark.parametrize("dtype", REALS)
+def test_warps_share_a_walk_that_prunes_nothing(dtype):
+    sphere = torch.nn.functional.normalize(torch.randn(2, 140_000, 3, dtype=dtype), dim=2)
+    query = torch.tensor([[0, 0, 0], [0, 1, 0], [math.nan, 0, 0]], dtype=dtype).expand(2, 3, 3)
+    with kernels.forced("cuda.knn.warp_walk"):
+        assert_devices_agree(query, sphere, (1, 20), [], lengths=torch.tensor([140_000, 9]))
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("share", [0.2, 0.5, 0.9])
+def test_a_tight_cluster_in_a_wide_cloud(share):
+    points = torch.rand(1, 30_000, 3)
+    points = torch.where(torch.rand(1, 30_000, 1) < share, 1e-3 * points, 100 * points - 50)
+    assert_devices_agree(points, points, (8,), [(0, 1e-4, 8)])
 
 
 def fma(a, b, c):

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_pcops._core.arguments import coordinates, integer, optional_contiguous, tensor
+from torch_pcops._core.arguments import contiguous, coordinates, integer, tensor
 
 
 def is_packed(points: Any, ptr: Tensor | None) -> bool:
@@ -14,8 +14,15 @@ def is_packed(points: Any, ptr: Tensor | None) -> bool:
     return ptr is not None or (isinstance(points, Tensor) and points.dim() == 2)
 
 
-def _is_dense(points: Any) -> bool:
-    return isinstance(points, Tensor) and points.layout is torch.strided and points.is_contiguous()
+def _is_ready(points: Any, rank: int) -> bool:
+    """Whether `points` can go to a raw operator as they are, which makes all other checks."""
+    return (
+        type(points) is Tensor
+        and points.dtype is torch.float32
+        and points.layout is torch.strided
+        and points.dim() == rank
+        and points.is_contiguous()
+    )
 
 
 def _dims(packed: bool, size: str) -> tuple[str, ...]:
@@ -31,8 +38,9 @@ def _check_rows(name: str, points: Any, dims: tuple[str, ...]) -> None:
 
 def cloud_points(name: str, points: Any, packed: bool, size: str = "N") -> Tensor:
     """`points` as contiguous coordinates, (size, D) if `packed` and otherwise (B, size, D)."""
-    if not _is_dense(points):
-        _check_rows(name, points, _dims(packed, size))
+    if _is_ready(points, 3 - packed):
+        return points
+    _check_rows(name, points, _dims(packed, size))
     return coordinates(name, points, *_dims(packed, size))
 
 
@@ -43,16 +51,17 @@ def cloud_sizes(
     if lengths is None:
         if ptr is None:
             return None, None
-        if tensor(f"{prefix}ptr", ptr, "B + 1").shape[0] == 0:
+        ptr = contiguous(f"{prefix}ptr", ptr, "B + 1")
+        if ptr.numel() == 0:
             raise ValueError(
                 f"{prefix}ptr must have an entry for each cloud and one more, got none"
             )
-        return None, optional_contiguous(f"{prefix}ptr", ptr, "B + 1")
+        return None, ptr
     if packed:
         raise ValueError(
             f"{prefix}lengths is for padded points of shape (B, N, D); packed ones take {prefix}ptr"
         )
-    return optional_contiguous(f"{prefix}lengths", lengths, "B"), None
+    return contiguous(f"{prefix}lengths", lengths, "B"), None
 
 
 def size_bound(max_points: int | None, packed: bool) -> int:
@@ -62,6 +71,21 @@ def size_bound(max_points: int | None, packed: bool) -> int:
     if not packed:
         raise ValueError("max_points is for packed points of shape (N, D), and these are padded")
     return integer("max_points", max_points, high=2**63 - 1)
+
+
+def _copy_both(
+    names: tuple[str, ...], query: Tensor, points: Tensor, packed: bool
+) -> tuple[Tensor, Tensor]:
+    query_dims, dims = _dims(packed, "M"), _dims(packed, "N")
+    _check_rows(names[0], query, query_dims)
+    _check_rows(names[1], points, dims)
+    if query.shape[:-2] != points.shape[:-2] or query.shape[-1] != points.shape[-1]:
+        raise ValueError(
+            f"{names[1]} must have shape ({', '.join(dims)}) to match {names[0]} of shape "
+            f"{tuple(query.shape)}, got {tuple(points.shape)}"
+        )
+    queries = coordinates(names[0], query, *query_dims)
+    return queries, queries if points is query else coordinates(names[1], points, *dims)
 
 
 def cloud_pairs(
@@ -80,17 +104,10 @@ def cloud_pairs(
     if (query_ptr is None) != (ptr is None):
         raise ValueError(f"{names[2]}ptr and {names[3]}ptr must be given together")
     packed = is_packed(query, ptr)
-    query_dims, dims = _dims(packed, "M"), _dims(packed, "N")
-    if not (_is_dense(query) and _is_dense(points)):
-        _check_rows(names[0], query, query_dims)
-        _check_rows(names[1], points, dims)
-        if query.shape[:-2] != points.shape[:-2] or query.shape[-1] != points.shape[-1]:
-            raise ValueError(
-                f"{names[1]} must have shape ({', '.join(dims)}) to match {names[0]} of shape "
-                f"{tuple(query.shape)}, got {tuple(points.shape)}"
-            )
-    queries = coordinates(names[0], query, *query_dims)
-    points = queries if points is query else coordinates(names[1], points, *dims)
-    query_lengths, query_ptr = cloud_sizes(names[2], query_lengths, query_ptr, packed)
-    lengths, ptr = cloud_sizes(names[3], lengths, ptr, packed)
-    return queries, points, query_lengths, lengths, query_ptr, ptr, size_bound(max_points, packed)
+    if not (_is_ready(query, 3 - packed) and (points is query or _is_ready(points, 3 - packed))):
+        query, points = _copy_both(names, query, points, packed)
+    if query_lengths is not None or ptr is not None:
+        query_lengths, query_ptr = cloud_sizes(names[2], query_lengths, query_ptr, packed)
+    if lengths is not None or ptr is not None:
+        lengths, ptr = cloud_sizes(names[3], lengths, ptr, packed)
+    return query, points, query_lengths, lengths, query_ptr, ptr, size_bound(max_points, packed)

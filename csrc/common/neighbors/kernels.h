@@ -15,11 +15,13 @@
   X(CUDA_KNN_WARP_WALK, "cuda.knn.warp_walk")                   \
   X(CUDA_KNN_PACKET_SCAN, "cuda.knn.packet_scan")               \
   X(CUDA_KNN_PACKET_WALK, "cuda.knn.packet_walk")               \
+  X(CUDA_KNN_SELECT, "cuda.knn.select")                         \
   X(CUDA_KNN_FEATURES, "cuda.knn.features")                     \
   X(CUDA_BALL_QUERY_WARP_SCAN, "cuda.ball_query.warp_scan")     \
   X(CUDA_BALL_QUERY_WARP_WALK, "cuda.ball_query.warp_walk")     \
   X(CUDA_BALL_QUERY_PACKET_SCAN, "cuda.ball_query.packet_scan") \
-  X(CUDA_BALL_QUERY_PACKET_WALK, "cuda.ball_query.packet_walk")
+  X(CUDA_BALL_QUERY_PACKET_WALK, "cuda.ball_query.packet_walk") \
+  X(CUDA_BALL_QUERY_SELECT, "cuda.ball_query.select")
 
 PCOPS_NUMBER_KERNELS(PCOPS_NEIGHBORS_KERNELS, 2);
 

@@ -117,7 +117,9 @@ static inline pcops_status search_each_query(pcops_context* ctx, job work, int64
   work.fault = ctx->fault;
   work.k = pcops_clamp(pairs->points.size, 1, k);
   PCOPS_TRY_ALLOCATE(ctx, work.storage, pcops_min(ctx->threads, rows) * candidates_size(work.k));
-  pcops_parallel(ctx, rows, many_queries(pairs) ? 8192 / (work.k + 16) : 4, search_range, &work);
+  // Few queries each read all of their cloud.
+  const int64_t steps = work.k + 16 + (many_queries(pairs) ? 0 : 2048 + pairs->points.size / 16);
+  pcops_parallel(ctx, rows, 8192 / steps, search_range, &work);
   return PCOPS_OK;
 }
 

@@ -7,7 +7,7 @@
 #include "cpu/base/simd.h"
 
 // OFFER_LIMIT pairs may be offered between two calls of `prune`.
-enum { OFFER_LIMIT = 32, SORTED_RUN = 48 };
+enum { OFFER_LIMIT = 32, SORTED_RUN = 48, MOST_MERGED = 8 * SORTED_RUN };
 
 typedef struct {
   real key;
@@ -106,8 +106,45 @@ PCOPS_INLINE void swap_lists(candidates* best) {
   best->spare = spent;
 }
 
-// Leaves the list sorted and no longer than k.
-static inline void settle(candidates* best) {
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the lowest byte must come first");
+
+// A stable pass of a radix sort, on one byte of the keys' bits or of the indices.
+PCOPS_INLINE void sort_by_byte(candidates* best, bool of_keys, int shift) {
+  const candidate_list from = best->list, to = best->spare;
+  const int64_t count = best->count;
+  const uint8_t* bytes =
+      (of_keys ? (const uint8_t*)from.key : (const uint8_t*)from.index) + shift / 8;
+  uint32_t next[256] = {0};
+  for (int64_t i = 0; i < count; i++) next[bytes[i * sizeof(real)]]++;
+  for (uint32_t digit = 0, sum = 0; digit < 256; digit++) {
+    const uint32_t size = next[digit];
+    next[digit] = sum;
+    sum += size;
+  }
+  for (int64_t i = 0; i < count; i++)
+    put(to, next[bytes[i * sizeof(real)]]++, candidate_at(from, i));
+  swap_lists(best);
+}
+
+// Passes over the bytes in which no two pairs differ.
+static __attribute__((noinline, unused)) void radix_sort_list(candidates* best) {
+  lane_int first_key, keys_differ = 0, indices_differ = 0;
+  memcpy(&first_key, best->list.key, sizeof first_key);
+  for (int64_t i = 0; i < best->count; i++) {
+    lane_int key;
+    memcpy(&key, best->list.key + i, sizeof key);
+    keys_differ |= key ^ first_key;
+    indices_differ |= best->list.index[i] ^ best->list.index[0];
+  }
+  for (int shift = 0; shift < 32; shift += 8) {
+    if (indices_differ >> shift & 255) sort_by_byte(best, false, shift);
+  }
+  for (int shift = 0; shift < 8 * (int)sizeof(real); shift += 8) {
+    if (keys_differ >> shift & 255) sort_by_byte(best, true, shift);
+  }
+}
+
+static inline void merge_sort_list(candidates* best) {
   const int64_t count = best->count;
   for (int64_t i = 0; i < count; i += SORTED_RUN) {
     sort_run(best->list, best->spare, i, pcops_min(i + SORTED_RUN, count));
@@ -120,7 +157,16 @@ static inline void settle(candidates* best) {
     }
     swap_lists(best);
   }
-  if (count < best->k) return;
+}
+
+// Leaves the list sorted and no longer than k.
+static inline void settle(candidates* best) {
+  if (best->count > MOST_MERGED) {
+    radix_sort_list(best);
+  } else {
+    merge_sort_list(best);
+  }
+  if (best->count < best->k) return;
   best->count = best->k;
   best->bound = candidate_at(best->list, best->k - 1);
 }

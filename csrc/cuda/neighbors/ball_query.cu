@@ -19,7 +19,7 @@ struct BallSearch {
 
   __device__ int bound() const { return best.bound; }
   __device__ Prospect<int> assess(Box<T> box) const {
-    return ball.assess(dist2_between(query, box), box);
+    return assess_for_ball(ball, dist2_between(query, box), box);
   }
   __device__ bool confirm(const Box<T>&) const { return true; }
   __device__ void visit(Site<T> p) {
@@ -28,7 +28,8 @@ struct BallSearch {
 
   // Reads points in order, until the ball is full or the index would be faster. Writes the hits and
   // returns their number.
-  __device__ int scan(const Cloud<T>& points, bool indexed, int k, int64_t* idx) {
+  __device__ __forceinline__ int scan(const Cloud<T>& points, int dim, bool indexed, int k,
+                                      int first, int64_t* idx) {
     constexpr int kSteps = 4;
     int count = 0;
     while (scanned < points.length) {
@@ -36,13 +37,14 @@ struct BallSearch {
 #pragma unroll
       for (int j = 0; j < kSteps; j++) {
         const unsigned i = static_cast<unsigned>(scanned) + 32 * j + lane_index();
-        hit[j] = holds(load_site(points.data, 3, min(i, points.length - 1U))) && i < points.length;
+        hit[j] =
+            holds(load_site(points.data, dim, min(i, points.length - 1U))) && i < points.length;
       }
 #pragma unroll
       for (int j = 0; j < kSteps; j++) {
         const unsigned hits = __ballot_sync(kFullWarp, hit[j]);
         const int slot = count + count_below(hits);
-        if (hit[j] && slot < k) idx[slot] = scanned + 32 * j + lane_index();
+        if (hit[j] && slot < k) idx[slot] = first + scanned + 32 * j + lane_index();
         count += __popc(hits);
       }
       scanned += min(32 * kSteps, points.length - scanned);
@@ -55,11 +57,14 @@ struct BallSearch {
   static __device__ void answer(const pcops_ball_query_args& args, const SearchPlan<T>& plan,
                                 int64_t b, int64_t row, Site<T> query, WarpPool<int> best) {
     BallSearch search = {query, best, Ball<T>(args)};
-    const Cloud<T> points(args.pairs.points, b, 3, plan.fault);
+    const Cloud<T> points(args.pairs.points, b, args.pairs.dim, plan.fault);
+    const auto first = static_cast<int>(cloud_first_index(&args.pairs.points, b));
     int64_t* idx = args.idx + row * args.k;
     int count = 0;
     if (!isnan(query.x)) {
-      count = search.scan(points, plan.index.sites != nullptr, plan.k, idx);
+      const bool indexed = plan.index.sites != nullptr;
+      count = points.dim == 3 ? search.scan(points, 3, indexed, plan.k, first, idx)
+                              : search.scan(points, points.dim, indexed, plan.k, first, idx);
       if (count < plan.k && search.scanned < points.length) {
         search.best.k -= count;
         walk(plan.index, b, search);
@@ -68,15 +73,16 @@ struct BallSearch {
     }
 #pragma unroll 1
     for (int64_t i = lane_index(); count + i < args.k; i += 32) {
-      idx[count + i] = public_index(search.best.at(i));
+      idx[count + i] = public_index(search.best.at(i), first);
     }
   }
 };
 
 template <typename T>
 pcops_status search(pcops_context* ctx, const pcops_ball_query_args& args) {
-  const Method method = choose_method(args);
+  const Method method = choose_method(args, device_info(ctx));
   pcops_note_kernel(method.kernel(CUDA_BALL_QUERY_WARP_SCAN));
+  if (method.selects) return search_by_selection(ctx, pcops_ball_search(&args));
   SearchPlan<T> plan;
   PCOPS_TRY(plan_search(ctx, args.pairs, args.k, method, false, &plan));
   if constexpr (std::is_same_v<T, float>) {

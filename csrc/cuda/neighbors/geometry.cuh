@@ -1,4 +1,4 @@
-// Bounding boxes, and the distances between them and points.
+// Balls and bounding boxes, and the distances between them and points.
 #pragma once
 
 #include "common/neighbors/search.h"
@@ -42,5 +42,21 @@ template <typename T>
 __device__ T dist2_between(Site<T> p, Box<T> box) {
   return dist2_between(Box<T>{p, p}, box);
 }
+
+// A ball holds what lies from `inner` to `outer`, and also what is no further than `core`.
+template <typename T>
+struct Ball {
+  T inner, outer, core;  // squared
+
+  template <typename Args>
+  explicit __device__ Ball(const Args& args)
+      : inner(static_cast<T>(args.min_radius) * static_cast<T>(args.min_radius)),
+        outer(static_cast<T>(args.radius) * static_cast<T>(args.radius)),
+        core(args.keep_coincident ? 0 : -1) {}
+
+  __device__ bool holds(T dist2) const {
+    return (inner <= dist2 && dist2 < outer) || dist2 <= core;
+  }
+};
 
 }  // namespace pcops

@@ -18,37 +18,47 @@ constexpr int kMergeThreads = 256, kMergeWays = 4;
 template <typename T>
 constexpr int kGroupRegisters = 8 * sizeof(T);
 
-// The queries or the points. Each cloud is padded to whole groups.
-struct Side {
-  pcops_clouds clouds;
-  unsigned groups;  // in each cloud
-  int axis_bits, index_bits;
-};
-
-// Groups are numbered through the batch of side 0, and then through that of side 1.
+// The points, and then the queries unless they need no index of their own.
 struct Sides {
-  Side at[2];
-  unsigned groups_of_first;
+  pcops_clouds at[2];
+  int64_t batch;
   int dim;
   pcops_fault_flag fault;
 
+  // Groups, like rows, are numbered through the batch of side 0 and then through that of side 1.
+  unsigned groups_of_first, rows_of_first;
+
+  // A group of one cloud. It may lie past the cloud's end.
   struct Place {
     int side;
-    unsigned b, group;
+    unsigned b, group, rows;
+    unsigned first_word;  // of the cloud
   };
 
   __device__ Place locate(unsigned group) const {
     const int side = group >= groups_of_first;
     if (side) group -= groups_of_first;
-    return {side, group / at[side].groups, group % at[side].groups};
+    const pcops_clouds* clouds = at + side;
+    const int64_t b = cloud_of_tile(clouds, batch, group, kGroup);
+    return {side, static_cast<unsigned>(b),
+            static_cast<unsigned>(group - cloud_first_tile(clouds, b, kGroup)),
+            static_cast<unsigned>(cloud_rows(clouds, b)),
+            static_cast<unsigned>((side ? rows_of_first : 0) + cloud_first_row(clouds, b))};
   }
 };
 
 template <typename T>
 struct Build : Sides {
   SpatialIndex<T> index[2];
+  uint64_t*
+      words[2];  // one for each row. A cloud starts in the first, and each merge moves it over
   unsigned* finished;  // for each cloud, at the number of its first group: how many are filled
 };
+
+// The low bits of a word, which hold its place in a cloud that is padded to whole groups.
+__device__ int index_bits(unsigned rows) {
+  return 32 - __clz(static_cast<int>((rows - 1) | (kGroup - 1)));
+}
 
 // The place of `words[place]` once each kWays sorted runs of `run` words, a power of two, are
 // merged.
@@ -78,114 +88,103 @@ __device__ unsigned merged_place(const uint64_t* words, unsigned count, unsigned
 
 // For one warp: box `i` of `level`, from its children, which other blocks may have written.
 template <typename T>
-__device__ void fill_box(const SpatialIndex<T>& index, int64_t b, int level, int i) {
-  const int child = i * 32 + lane_index();
-  Box<T>* boxes = index.boxes_of(b);
+__device__ void fill_box(Tree<T> tree, int level, unsigned i) {
+  const unsigned child = i * 32 + lane_index();
   const Box<T> box =
-      (child < index.count[level - 1] ? boxes[index.start[level - 1] + child] : Box<T>::empty())
+      (child < tree.count(level - 1) ? tree.boxes_of(level - 1)[child] : Box<T>::empty())
           .union_in_warp();
-  if (lane_index() == 0) boxes[index.start[level] + i] = box;
+  if (lane_index() == 0) tree.boxes_of(level)[i] = box;
 }
 
 // For a block, with one sorted word to a thread: a group's sites and boxes.
 template <typename T>
 __device__ void fill_group(const Build<T>& build, Sides::Place at, uint64_t word) {
-  const Side& side = build.at[at.side];
-  const SpatialIndex<T>& index = build.index[at.side];
-  const int leaf = static_cast<int>(at.group * 32 + warp_index());
-  if (leaf < index.count[0]) {
-    const auto place = static_cast<unsigned>(word) & ((1U << side.index_bits) - 1);
-    const Site<T> p = Cloud<T>(side.clouds, at.b, build.dim, build.fault)[sort_lanes(place)];
-    index.sites_of(at.b)[leaf * 32 + lane_index()] = p;
+  const Tree<T> tree = build.index[at.side].tree(at.b);
+  const unsigned leaf = at.group * 32 + warp_index();
+  if (leaf < tree.leaves) {
+    const auto place = static_cast<unsigned>(word) & ((1U << index_bits(at.rows)) - 1);
+    const Site<T> p = Cloud<T>(build.at[at.side], at.b, build.dim, build.fault)[sort_lanes(place)];
+    tree.sites[leaf * 32 + lane_index()] = p;
     const Box<T> box = Box<T>::around(p).union_in_warp();
-    if (lane_index() == 0) index.boxes_of(at.b)[leaf] = box;
+    if (lane_index() == 0) tree.boxes[leaf] = box;
   }
-  if (index.top < 1) return;
+  if (!tree.is_built(1)) return;
   __syncthreads();
-  if (threadIdx.x < 32) fill_box(index, at.b, 1, static_cast<int>(at.group));
+  if (threadIdx.x < 32) fill_box(tree, 1, at.group);
 }
 
-// Without `sorted`, every cloud is one group, and this is the only launch.
+// A cloud of one group is finished here.
 template <typename T>
 __global__ void __maxnreg__(kGroupRegisters<T>)
-    sort_groups(const __grid_constant__ Build<T> build, uint64_t* sorted) {
+    sort_groups(const __grid_constant__ Build<T> build) {
   __shared__ FittedGrid<T> grid;
   __shared__ uint64_t words[2][kGroup];
   const Sides::Place at = build.locate(blockIdx.x);
-  const Side& side = build.at[at.side];
-  const Cloud<T> cloud(side.clouds, at.b, build.dim, build.fault);
+  const Cloud<T> cloud(build.at[at.side], at.b, build.dim, build.fault);
+  if (at.group * kGroup >= at.rows) return;
   const unsigned place = at.group * kGroup + threadIdx.x;
-  const Site<T> p = cloud[place];
-  grid.fit(cloud);
-  words[0][threadIdx.x] = sort_lanes(grid.key(p, side.axis_bits) << side.index_bits | place);
-  __syncthreads();
-#pragma unroll
-  for (int round = 0; round < 5; round++) {
-    const uint64_t* from = words[round % 2];
-    words[1 - round % 2][merged_place<2>(from, kGroup, 32 << round, threadIdx.x)] =
-        from[threadIdx.x];
+  uint64_t word = place;
+  if (at.rows > 32) {
+    const Site<T> p = cloud[place];
+    grid.fit(cloud);
+    // Each axis gets as many bits as an index has, if the word has room. The grid then has as many
+    // cells along an axis as there are points, so that even points on one line get separate cells.
+    const int bits = index_bits(at.rows);
+    words[0][threadIdx.x] = sort_lanes(grid.key(p, min(bits, (64 - bits) / 3)) << bits | place);
     __syncthreads();
+#pragma unroll
+    for (int round = 0; round < 5; round++) {
+      const uint64_t* from = words[round % 2];
+      words[1 - round % 2][merged_place<2>(from, kGroup, 32 << round, threadIdx.x)] =
+          from[threadIdx.x];
+      __syncthreads();
+    }
+    word = words[1][threadIdx.x];
   }
-  if (!sorted) return fill_group(build, at, words[1][threadIdx.x]);
-  sorted[thread_index()] = words[1][threadIdx.x];
+  if (at.rows <= kGroup) return fill_group(build, at, word);
+  // The padding has sorted last.
+  if (place < at.rows) build.words[0][at.first_word + place] = word;
   if (threadIdx.x == 0) build.finished[blockIdx.x] = 0;
 }
 
+// A cloud that is already one run stays where it is.
 __global__ void __launch_bounds__(kMergeThreads)
-    merge_runs(const __grid_constant__ Sides sides, unsigned run, const uint64_t* __restrict__ from,
-               uint64_t* __restrict__ to) {
-  const unsigned group = blockIdx.x / (kGroup / kMergeThreads);
-  const Sides::Place at = sides.locate(group);
-  const int64_t first = int64_t{group - at.group} * kGroup;
-  const auto place = static_cast<unsigned>(thread_index() - first);
-  const unsigned count = sides.at[at.side].groups * kGroup;
-  const unsigned merged =
-      run < count ? merged_place<kMergeWays>(from + first, count, run, place) : place;
-  to[first + merged] = from[first + place];
+    merge_runs(const __grid_constant__ Sides sides, unsigned words, unsigned run,
+               const uint64_t* __restrict__ from, uint64_t* __restrict__ to) {
+  const unsigned word = blockIdx.x * kMergeThreads + threadIdx.x;
+  if (word >= words) return;
+  const bool second = word >= sides.rows_of_first;
+  const pcops_clouds* clouds = sides.at + second;
+  const unsigned row = word - (second ? sides.rows_of_first : 0);
+  const int64_t b = cloud_of_row(clouds, sides.batch, row);
+  const auto rows = static_cast<unsigned>(cloud_rows(clouds, b));
+  if (run >= rows) return;
+  const auto place = static_cast<unsigned>(row - cloud_first_row(clouds, b)), first = word - place;
+  to[first + merged_place<kMergeWays>(from + first, rows, run, place)] = from[word];
 }
 
 // The last block to finish in a cloud fills its upper levels.
 template <typename T>
-__global__ void __maxnreg__(kGroupRegisters<T>)
-    fill_tree(const __grid_constant__ Build<T> build, const uint64_t* sorted) {
+__global__ void __maxnreg__(kGroupRegisters<T>) fill_tree(const __grid_constant__ Build<T> build) {
   const Sides::Place at = build.locate(blockIdx.x);
-  const SpatialIndex<T>& index = build.index[at.side];
-  fill_group(build, at, sorted[thread_index()]);
-  if (index.top < 2) return;
+  if (at.rows <= kGroup || at.group * kGroup >= at.rows) return;
+  int merges = 0;
+  for (unsigned runs = (at.rows - 1) / kGroup; runs > 0; runs /= kMergeWays) merges++;
+  const unsigned place = at.group * kGroup + threadIdx.x;
+  fill_group(build, at, place < at.rows ? build.words[merges % 2][at.first_word + place] : place);
+  const Tree<T> tree = build.index[at.side].tree(at.b);
+  if (!tree.is_built(2)) return;
   bool last = false;
   if (threadIdx.x == 0) {
     __threadfence();
-    last = atomicAdd(build.finished + blockIdx.x - at.group, 1) == index.count[1] - 1;
+    last = atomicAdd(build.finished + blockIdx.x - at.group, 1) == tree.count(1) - 1;
     __threadfence();
   }
   if (!__syncthreads_or(last)) return;
-  for (int level = 2; level <= index.top; level++) {
-    for (int i = warp_index(); i < index.count[level]; i += 32) {
-      fill_box(index, at.b, level, i);
-    }
+  for (int level = 2; level < Tree<T>::kLevels && tree.is_built(level); level++) {
+    for (unsigned i = warp_index(); i < tree.count(level); i += 32) fill_box(tree, level, i);
     __syncthreads();
   }
-}
-
-Side plan_side(const pcops_clouds& clouds) {
-  const unsigned groups = blocks_for(clouds.size, kGroup);
-  const int index_bits = 64 - __builtin_clzll(int64_t{groups} * kGroup - 1);
-  // Each axis gets as many bits as an index has, if the word has room. The grid then has as many
-  // cells along an axis as there are points, so that even points on one line get separate cells.
-  return {clouds, groups, min(index_bits, (64 - index_bits) / 3), index_bits};
-}
-
-template <typename T>
-SpatialIndex<T> plan_levels(int64_t size) {
-  SpatialIndex<T> index{};
-  for (int level = 0; level < SpatialIndex<T>::kLevels; level++) {
-    if (size > 32) index.top = level;
-    size = pcops_ceil_div(size, 32);
-    index.start[level] = index.box_count;
-    index.count[level] = static_cast<int>(size);
-    index.box_count += index.count[level];
-  }
-  return index;
 }
 
 }  // namespace
@@ -194,43 +193,49 @@ template <typename T>
 pcops_status build_indexes(pcops_context* ctx, const pcops_cloud_pairs& pairs,
                            SpatialIndex<T>* points, SpatialIndex<T>* queries) {
   const int sides = queries && !pcops_is_self_search(&pairs) ? 2 : 1;
+  const int64_t batch = pairs.batch;
   Build<T> build{};
+  build.batch = batch;
   build.dim = static_cast<int>(pairs.dim);
   build.fault = ctx->fault;
-  int64_t groups = 0, runs = 0, corners = 0;
+  int64_t groups = 0, rows = 0, largest = 0, corners = 0;
   for (int side = 0; side < sides; side++) {
-    build.at[side] = plan_side(side ? pairs.query : pairs.points);
-    const SpatialIndex<T>& index = build.index[side] = plan_levels<T>(build.at[side].clouds.size);
-    groups += pairs.batch * build.at[side].groups;
-    runs = pcops_max(runs, build.at[side].groups);
-    corners += pairs.batch * (32 * int64_t{index.count[0]} + 2 * index.box_count);
+    SpatialIndex<T>& index = build.index[side];
+    index.clouds = build.at[side] = side ? pairs.query : pairs.points;
+    groups += clouds_tiles(&index.clouds, batch, kGroup);
+    rows += clouds_rows(&index.clouds, batch);
+    largest = pcops_max(largest, index.clouds.size);
+    corners += index.site_count(batch) + 2 * index.box_count(batch);
   }
-  build.groups_of_first = static_cast<unsigned>(pairs.batch * build.at[0].groups);
+  build.groups_of_first = static_cast<unsigned>(clouds_tiles(build.at, batch, kGroup));
+  build.rows_of_first = static_cast<unsigned>(clouds_rows(build.at, batch));
 
-  const int64_t words = runs > 1 ? groups * kGroup : 0;
+  const int64_t words = largest > kGroup ? rows : 0;
   char* memory = nullptr;
   PCOPS_TRY_ALLOCATE(ctx, memory,
                      corners * sizeof(Site<T>) + 2 * words * sizeof(uint64_t) + 4 * groups);
   for (int side = 0; side < sides; side++) {
     SpatialIndex<T>& index = build.index[side];
     index.sites = reinterpret_cast<Site<T>*>(memory);
-    index.boxes = reinterpret_cast<Box<T>*>(index.sites + pairs.batch * 32 * index.count[0]);
-    memory = reinterpret_cast<char*>(index.boxes + pairs.batch * index.box_count);
+    index.boxes = reinterpret_cast<Box<T>*>(index.sites + index.site_count(batch));
+    memory = reinterpret_cast<char*>(index.boxes + index.box_count(batch));
   }
-  uint64_t *sorted = reinterpret_cast<uint64_t*>(memory), *spare = sorted + words;
-  build.finished = reinterpret_cast<unsigned*>(spare + words);
+  build.words[0] = reinterpret_cast<uint64_t*>(memory);
+  build.words[1] = build.words[0] + words;
+  build.finished = reinterpret_cast<unsigned*>(build.words[1] + words);
   *points = build.index[0];
   if (queries) *queries = build.index[sides - 1];
 
   const Shape by_group = {static_cast<unsigned>(groups), kGroup};
-  if (runs == 1) return launch(ctx, sort_groups<T>, by_group, build, nullptr);
-  PCOPS_TRY(launch(ctx, sort_groups<T>, by_group, build, sorted));
-  for (int64_t run = kGroup; run < runs * kGroup; run *= kMergeWays) {
+  PCOPS_TRY(launch(ctx, sort_groups<T>, by_group, build));
+  if (largest <= kGroup) return PCOPS_OK;
+  uint64_t *from = build.words[0], *to = build.words[1];
+  for (int64_t run = kGroup; run < largest; run *= kMergeWays) {
     PCOPS_TRY(launch(ctx, merge_runs, {blocks_for(words, kMergeThreads), kMergeThreads}, build,
-                     static_cast<unsigned>(run), sorted, spare));
-    std::swap(sorted, spare);
+                     static_cast<unsigned>(words), static_cast<unsigned>(run), from, to));
+    std::swap(from, to);
   }
-  return launch(ctx, fill_tree<T>, by_group, build, sorted);
+  return launch(ctx, fill_tree<T>, by_group, build);
 }
 
 template pcops_status build_indexes(pcops_context*, const pcops_cloud_pairs&, SpatialIndex<float>*,

@@ -6,19 +6,47 @@
 
 namespace pcops {
 
-// A box of level 0 holds a leaf of 32 sites, and each higher one 32 boxes of the level below.
-// Indices ascend within a leaf.
+// One cloud's tree. A box of level 0 holds a leaf of 32 sites, and each higher one 32 boxes of the
+// level below. Indices ascend within a leaf.
 template <typename T>
-struct SpatialIndex {
+struct Tree {
   static constexpr int kLevels = 4;
 
-  Site<T>* sites = nullptr;  // (batch, 32 * count[0]); a permutation of each cloud, then padding
-  Box<T>* boxes;             // (batch, box_count)
-  int start[kLevels], count[kLevels], box_count;
-  int top;  // the highest level that is built
+  Site<T>* sites;  // a permutation of the cloud's rows, and then padding
+  Box<T>* boxes;   // level by level
+  unsigned leaves;
 
-  __device__ Site<T>* sites_of(int64_t b) const { return sites + b * count[0] * 32; }
-  __device__ Box<T>* boxes_of(int64_t b) const { return boxes + b * box_count; }
+  __device__ unsigned count(int level) const {
+    return (leaves + (1U << 5 * level) - 1) >> 5 * level;
+  }
+  __device__ bool is_built(int level) const { return level == 0 || count(level - 1) > 32; }
+  __device__ Box<T>* boxes_of(int level) const {
+    unsigned start = 0;
+#pragma unroll
+    for (int below = 0; below < kLevels - 1; below++) start += below < level ? count(below) : 0;
+    return boxes + start;
+  }
+};
+
+// The trees of a batch. That of n rows has at most n / 31 + kLevels boxes.
+template <typename T>
+struct SpatialIndex {
+  static constexpr int kRowsPerBox = 31;
+
+  pcops_clouds clouds;
+  Site<T>* sites = nullptr;
+  Box<T>* boxes;
+
+  int64_t site_count(int64_t batch) const { return 32 * clouds_tiles(&clouds, batch, 32); }
+  int64_t box_count(int64_t batch) const {
+    return clouds_tiles(&clouds, batch, kRowsPerBox) + Tree<T>::kLevels * batch;
+  }
+
+  __device__ Tree<T> tree(int64_t b) const {
+    return {sites + 32 * cloud_first_tile(&clouds, b, 32),
+            boxes + cloud_first_tile(&clouds, b, kRowsPerBox) + Tree<T>::kLevels * b,
+            (static_cast<unsigned>(cloud_rows(&clouds, b)) + 31) / 32};
+  }
 };
 
 // Indexes the points and, unless `queries` is null, the queries, in the same launches.
@@ -38,17 +66,18 @@ struct Prospect {
 //   assess(box)    the Prospect of a box, each lane having its own
 //   confirm(box)   whether to enter a box, the same in all lanes, whose turn has come
 //   visit(site)    takes a leaf, one site to a lane
-// `Search::kChangesCourse` says whether a visit can change the priorities.
+// `Search::kChangesCourse` says whether a visit can change the priorities. Of `shares` warps, a
+// power of two, each may walk only its own `share` of the boxes of level 1.
 template <typename T, typename Search>
 class Walk {
  public:
-  __device__ Walk(const SpatialIndex<T>& index, int64_t b, Search& search)
-      : index_(index), sites_(index.sites_of(b)), boxes_(index.boxes_of(b)), search_(search) {}
+  __device__ Walk(Tree<T> tree, Search& search, unsigned share, unsigned shares)
+      : tree_(tree), search_(search), share_(share), shares_(shares) {}
 
   __device__ void run() {
-    constexpr int kLast = SpatialIndex<T>::kLevels - 1;
+    constexpr int kLast = Tree<T>::kLevels - 1;
 #pragma unroll 1
-    for (int root = 0; root * 32 < index_.count[kLast]; root++) descend<kLast>(root);
+    for (int root = 0; root * 32 < tree_.count(kLast); root++) descend<kLast>(root);
   }
 
  private:
@@ -63,11 +92,13 @@ class Walk {
   __device__ void descend(unsigned parent) {
     constexpr unsigned kDone = ~0U;
     const unsigned child = parent * 32 + lane_index();
-    const bool built = kLevel == 0 || kLevel <= index_.top;
-    const Box<T>* boxes = boxes_ + index_.start[kLevel];
+    const bool built = tree_.is_built(kLevel);
+    if (kLevel == 1 && !built && share_ > 0) return;
+    const bool owned = kLevel != 1 || (child & (shares_ - 1)) == share_;
+    const Box<T>* boxes = tree_.boxes_of(kLevel);
     decltype(search_.bound()) least{};
     unsigned turn = kDone;
-    if (built && child < index_.count[kLevel]) {
+    if (built && owned && child < tree_.count(kLevel)) {
       const auto prospect = search_.assess(boxes[child]);
       least = prospect.least;
       turn = turn_of(prospect);
@@ -84,7 +115,7 @@ class Walk {
       if constexpr (kLevel > 0) {
         descend<kLevel - 1>(chosen);
       } else {
-        search_.visit(sites_[chosen * 32 + lane_index()]);
+        search_.visit(tree_.sites[chosen * 32 + lane_index()]);
       }
       if constexpr (Search::kChangesCourse) {
         if (turn != kDone) turn = turn_of(search_.assess(boxes[child]));
@@ -92,15 +123,15 @@ class Walk {
     } while (built);
   }
 
-  const SpatialIndex<T>& index_;
-  const Site<T>* sites_;
-  const Box<T>* boxes_;
+  const Tree<T> tree_;
   Search& search_;
+  const unsigned share_, shares_;
 };
 
 template <typename T, typename Search>
-__device__ void walk(const SpatialIndex<T>& index, int64_t b, Search& search) {
-  Walk<T, Search>(index, b, search).run();
+__device__ void walk(const SpatialIndex<T>& index, int64_t b, Search& search, unsigned share = 0,
+                     unsigned shares = 1) {
+  Walk<T, Search>(index.tree(b), search, share, shares).run();
 }
 
 }  // namespace pcops

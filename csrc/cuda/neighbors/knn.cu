@@ -40,9 +40,29 @@ struct NearestSearch {
       walk(plan.index, b, search);
     }
     search.best.finish();
-    write_neighbors(search.best, args, row);
+    write_neighbors(search.best, args, b, row);
   }
 };
+
+// A block takes one query, and its warps share the tree. Where nothing can be pruned, as at the
+// centre of a sphere, a few queries would otherwise each leave a whole cloud to one warp.
+template <typename T>
+__global__ void __launch_bounds__(32 * kMostSharingWarps)
+    search_by_block(pcops_knn_args args, SearchPlan<T> plan) {
+  using Selector = WarpList<Neighbor<T>>;
+  __shared__ Neighbor<T> found[kMostSharingWarps][32];
+  const int64_t b = cloud_of_row(&args.pairs.query, args.pairs.batch, blockIdx.x);
+  const int64_t first = cloud_first_row(&args.pairs.query, b);
+  const unsigned warps = blockDim.x / 32;
+  NearestSearch<T, Selector> search = {plan.query_at(args.pairs, b, blockIdx.x - first),
+                                       Selector(plan.k, 0)};
+  if (!isnan(search.query.x)) walk(plan.index, b, search, warp_index(), warps);
+  found[warp_index()][lane_index()] = search.best.at(lane_index());
+  __syncthreads();
+  if (warp_index() > 0) return;
+  for (unsigned warp = 1; warp < warps; warp++) search.best.offer(found[warp][lane_index()]);
+  write_neighbors(search.best, args, b, first + search.query.index);
+}
 
 template <typename Selector, typename T>
 pcops_status search_with(pcops_context* ctx, const pcops_knn_args& args,
@@ -53,7 +73,13 @@ pcops_status search_with(pcops_context* ctx, const pcops_knn_args& args,
 template <typename T>
 pcops_status search(pcops_context* ctx, const pcops_knn_args& args, Method method,
                     const SearchPlan<T>& plan) {
-  pcops_note_kernel(Method{method.packets, plan.index.sites != nullptr}.kernel(CUDA_KNN_WARP_SCAN));
+  method.indexed = plan.index.sites != nullptr;
+  pcops_note_kernel(method.kernel(CUDA_KNN_WARP_SCAN));
+  if (method.selects) return search_by_selection(ctx, {args});
+  if (const unsigned warps = sharing_warps(args, method, device_info(ctx)); warps > 1) {
+    const auto rows = static_cast<unsigned>(clouds_rows(&args.pairs.query, args.pairs.batch));
+    return launch(ctx, search_by_block<T>, {rows, 32 * warps}, args, plan);
+  }
   if constexpr (std::is_same_v<T, float>) {
     if (method.packets) return launch_by_packet(ctx, args, plan);
     if (plan.k == 1) return search_with<WarpMinimum>(ctx, args, plan);
@@ -68,7 +94,7 @@ pcops_status search(pcops_context* ctx, const pcops_knn_args& args, Method metho
 extern "C" pcops_status pcops_knn_cuda(pcops_context* ctx, const pcops_knn_args* args) {
   using namespace pcops;
   return with_real(ctx, args->pairs.dtype, [&](auto type) {
-    const Method method = choose_method(*args);
+    const Method method = choose_method(*args, device_info(ctx));
     SearchPlan<decltype(type)> plan;
     PCOPS_TRY(plan_search(ctx, args->pairs, args->k, method, false, &plan));
     return search(ctx, *args, method, plan);
@@ -81,7 +107,8 @@ extern "C" pcops_status pcops_mutual_nearest_cuda(pcops_context* ctx,
   using namespace pcops;
   const pcops_knn_args &there = args->from[0], &back = args->from[1];
   return with_real(ctx, there.pairs.dtype, [&](auto type) {
-    const Method first = choose_method(there), second = choose_method(back);
+    const Method first = choose_method(there, device_info(ctx)),
+                 second = choose_method(back, device_info(ctx));
     SearchPlan<decltype(type)> plan;
     PCOPS_TRY(
         plan_search(ctx, there.pairs, 1, {false, first.indexed || second.indexed}, true, &plan));

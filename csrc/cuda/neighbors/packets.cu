@@ -164,8 +164,8 @@ struct NearestPacket : Packet<Neighbor<float>, K> {
     }
   }
 
-  static __device__ void write(Entry found, const Args& args, int64_t slot) {
-    write_neighbor(found, args, slot);
+  static __device__ void write(Entry found, const Args& args, int64_t slot, int first) {
+    write_neighbor(found, args, slot, first);
   }
 };
 
@@ -186,11 +186,12 @@ struct BallPacket : Packet<int, K> {
       : Base(query, leaf, static_cast<int>(args.k)), ball(args), k(static_cast<int>(args.k)) {}
 
   __device__ Prospect<int> assess(Box<float> box) const {
-    return ball.assess(dist2_between(hull, box), box);
+    return assess_for_ball(ball, dist2_between(hull, box), box);
   }
 
   __device__ bool confirm(Box<float> box) const {
-    return __any_sync(kFullWarp, ball.assess(dist2_between(query, box), box).least < best.bound());
+    return __any_sync(kFullWarp,
+                      assess_for_ball(ball, dist2_between(query, box), box).least < best.bound());
   }
 
   __device__ void visit(Site<float> p) {
@@ -231,13 +232,20 @@ struct BallPacket : Packet<int, K> {
                                              static_cast<int>(scanned) * balls, n, k);
   }
 
-  static __device__ void write(int found, const Args& args, int64_t slot) {
-    args.idx[slot] = public_index(found);
+  static __device__ void write(int found, const Args& args, int64_t slot, int first) {
+    args.idx[slot] = public_index(found, first);
   }
 };
 
+// How many blocks a multiprocessor should hold, by the registers that a thread's list takes.
 template <typename Search>
-__global__ void __launch_bounds__(32 * kWarps)
+constexpr int resident_blocks() {
+  constexpr int kRegisters = Search::kSlots * sizeof(typename Search::Entry) / 4;
+  return kRegisters <= 8 ? 14 : kRegisters <= 16 ? 12 : kRegisters <= 32 ? 10 : 8;
+}
+
+template <typename Search>
+__global__ void __launch_bounds__(32 * kWarps, resident_blocks<Search>())
     search_by_packet(typename Search::Args args, SearchPlan<float> plan, unsigned packets) {
   using Entry = typename Search::Entry;
   constexpr int K = Search::kSlots;
@@ -245,10 +253,13 @@ __global__ void __launch_bounds__(32 * kWarps)
   // Results turn here, so that each row is written whole. The odd pitch spreads them over the
   // banks.
   __shared__ Entry results[kWarps][32][K | 1];
-  const unsigned m = args.pairs.query.size, warp = warp_index(), lane = lane_index();
-  const unsigned task = blockIdx.x * kWarps + warp, b = task / packets;
-  if (b >= args.pairs.batch) return;
-  const Site<float> query = plan.query_at(args.pairs, b, task % packets * 32 + lane);
+  const pcops_clouds* queries = &args.pairs.query;
+  const unsigned warp = warp_index(), lane = lane_index(), task = blockIdx.x * kWarps + warp;
+  if (task >= packets) return;
+  const auto b = static_cast<unsigned>(cloud_of_tile(queries, args.pairs.batch, task, 32));
+  const auto start = static_cast<unsigned>(task - cloud_first_tile(queries, b, 32)) * 32;
+  if (start >= cloud_rows(queries, b)) return;
+  const Site<float> query = plan.query_at(args.pairs, b, start + lane);
   const Cloud<float> points(args.pairs.points, b, args.pairs.dim, plan.fault);
   Search search(args, query, leaves[warp]);
   if (__any_sync(kFullWarp, !isnan(query.x))) search.run(plan, b, points);
@@ -258,14 +269,16 @@ __global__ void __launch_bounds__(32 * kWarps)
     results[warp][lane][j] = isnan(query.x) ? no_entry<Entry>() : search.best.slots[j];
   }
   __syncwarp();
-  const int64_t first_row = cloud_first_row(&args.pairs.query, b);
+  const int64_t first_row = cloud_first_row(queries, b);
+  const auto m = static_cast<unsigned>(cloud_rows(queries, b));
+  const auto first = static_cast<int>(cloud_first_index(&args.pairs.points, b));
   const int spare = K - static_cast<int>(args.k);
 #pragma unroll 4
   for (unsigned at = lane; at < 32 * K; at += 32) {
     const unsigned place = from_lane(query.index, static_cast<int>(at / K));
     const int j = static_cast<int>(at % K);
     if (place >= m || j < spare) continue;
-    Search::write(results[warp][at / K][j], args, (first_row + place) * args.k + j - spare);
+    Search::write(results[warp][at / K][j], args, (first_row + place) * args.k + j - spare, first);
   }
 }
 
@@ -275,9 +288,9 @@ pcops_status launch_fitting(pcops_context* ctx, const Args& args, const SearchPl
   if constexpr (sizeof...(kLarger) > 0) {
     if (args.k > K) return launch_fitting<Search, kLarger...>(ctx, args, plan);
   }
-  const unsigned packets = blocks_for(args.pairs.query.size, 32);
-  return launch(ctx, search_by_packet<Search<K>>,
-                {blocks_for(args.pairs.batch * packets, kWarps), 32 * kWarps}, args, plan, packets);
+  const auto packets = static_cast<unsigned>(clouds_tiles(&args.pairs.query, args.pairs.batch, 32));
+  return launch(ctx, search_by_packet<Search<K>>, {blocks_for(packets, kWarps), 32 * kWarps}, args,
+                plan, packets);
 }
 
 }  // namespace

@@ -18,7 +18,7 @@ struct SearchPlan {
   pcops_fault_flag fault;
 
   __device__ Site<T> query_at(const pcops_cloud_pairs& pairs, int64_t b, unsigned place) const {
-    return queries.sites ? queries.sites_of(b)[place]
+    return queries.sites ? queries.tree(b).sites[place]
                          : Cloud<T>(pairs.query, b, pairs.dim, fault)[place];
   }
 };
@@ -41,26 +41,24 @@ pcops_status plan_search(pcops_context* ctx, const pcops_cloud_pairs& pairs, int
 // `Search::answer(args, plan, b, row, query, selector)` finds and writes one query's result.
 template <typename T, typename Selector, typename Search, typename Args>
 __global__ void __launch_bounds__(kSearchThreads, sizeof(T) == 4 ? (kIsPool<Selector> ? 8 : 10) : 6)
-    search_by_warp(Args args, SearchPlan<T> plan, PoolStorage storage, unsigned first) {
-  const unsigned m = args.pairs.query.size, warp = warp_index();
-  const unsigned task = first + blockIdx.x * kSearchWarps + warp, b = task / m;
-  if (b >= args.pairs.batch) return;
-  const Site<T> query = plan.query_at(args.pairs, b, task % m);
-  Search::answer(args, plan, b, cloud_first_row(&args.pairs.query, b) + query.index, query,
-                 Selector(plan.k, storage, pool_slot(storage, warp, kSearchWarps)));
+    search_by_warp(Args args, SearchPlan<T> plan, unsigned rows) {
+  const pcops_cloud_pairs& pairs = args.pairs;
+  const unsigned task = blockIdx.x * (blockDim.x / 32) + warp_index();
+  if (task >= rows) return;
+  const auto b = static_cast<unsigned>(cloud_of_row(&pairs.query, pairs.batch, task));
+  const auto first = static_cast<unsigned>(cloud_first_row(&pairs.query, b));
+  const Site<T> query = plan.query_at(pairs, b, task - first);
+  Search::answer(args, plan, b, first + query.index, query, Selector(plan.k, warp_index()));
 }
 
 template <typename Search, typename Selector, typename T, typename Args>
 pcops_status launch_by_warp(pcops_context* ctx, const Args& args, const SearchPlan<T>& plan) {
-  const int64_t rows = args.pairs.batch * args.pairs.query.size;
-  Shape shape = {blocks_for(rows, kSearchWarps), kSearchThreads};
-  PoolStorage storage;
-  PCOPS_TRY(plan_storage<Selector>(ctx, plan.k, kSearchWarps, &shape, &storage));
-  for (int64_t first = 0; first < rows; first += int64_t{shape.grid.x} * kSearchWarps) {
-    PCOPS_TRY(launch(ctx, search_by_warp<T, Selector, Search, Args>, shape, args, plan, storage,
-                     static_cast<unsigned>(first)));
-  }
-  return PCOPS_OK;
+  const int64_t rows = clouds_rows(&args.pairs.query, args.pairs.batch);
+  const size_t bytes = selector_bytes<Selector>(plan.k);
+  const unsigned warps = kSearchWarps * bytes <= kBlockPoolBytes ? kSearchWarps : 1;
+  return launch(ctx, search_by_warp<T, Selector, Search, Args>,
+                {blocks_for(rows, warps), 32 * warps, warps * bytes}, args, plan,
+                static_cast<unsigned>(rows));
 }
 
 // How soon a search around `p` should enter a box. A small multiple of the distance to the far
@@ -74,25 +72,12 @@ __device__ unsigned priority_from(Site<T> p, Box<T> box) {
   return __float_as_uint(static_cast<float>(dist2_between(p, box) + kFarWeight * far));
 }
 
-// A ball holds what lies from `inner` to `outer`, and also what is no further than `core`.
+// Boxes are entered by their lowest index.
 template <typename T>
-struct Ball {
-  T inner, outer, core;  // squared
-
-  explicit __device__ Ball(const pcops_ball_query_args& args)
-      : inner(static_cast<T>(args.min_radius) * static_cast<T>(args.min_radius)),
-        outer(static_cast<T>(args.radius) * static_cast<T>(args.radius)),
-        core(args.keep_coincident ? 0 : -1) {}
-
-  __device__ bool holds(T dist2) const {
-    return (inner <= dist2 && dist2 < outer) || dist2 <= core;
-  }
-
-  // Boxes are entered by their lowest index.
-  __device__ Prospect<int> assess(T dist2, Box<T> box) const {
-    return {dist2 <= outer ? box.low.index : PCOPS_NO_POINT, static_cast<unsigned>(box.low.index)};
-  }
-};
+__device__ Prospect<int> assess_for_ball(Ball<T> ball, T dist2, Box<T> box) {
+  return {dist2 <= ball.outer ? box.low.index : PCOPS_NO_POINT,
+          static_cast<unsigned>(box.low.index)};
+}
 
 // The float32 kernels that give each query a thread, for k up to the limits in choose.cuh.
 pcops_status launch_by_packet(pcops_context* ctx, const pcops_knn_args& args,

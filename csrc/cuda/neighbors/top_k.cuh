@@ -5,8 +5,8 @@
 // the i that equal the lane modulo 32.
 #pragma once
 
-#include "common/neighbors/search.h"
 #include "cuda/base/warp.cuh"
+#include "cuda/neighbors/choose.cuh"
 
 namespace pcops {
 
@@ -44,19 +44,13 @@ __device__ Neighbor<T> from_lane(Neighbor<T> n, int lane) {
   return {from_lane(n.index, lane), from_lane(n.dist2, lane)};
 }
 
-// Where WarpPools keep their entries: in dynamic shared memory if `global` is null.
-struct PoolStorage {
-  void* global;
-  int64_t capacity;
-};
-
 // k = 1, in float32.
 struct WarpMinimum {
   using Entry = Neighbor<float>;
   Entry bound = no_entry<Entry>();
 
   WarpMinimum() = default;
-  __device__ WarpMinimum(int, PoolStorage, int) {}
+  __device__ WarpMinimum(int, int) {}
 
   __device__ void offer(Entry entry) {
     entry = entry < bound ? entry : bound;
@@ -78,7 +72,7 @@ struct WarpList {
   int k;
 
   WarpList() = default;
-  __device__ WarpList(int k, PoolStorage, int) : k(k) {}
+  __device__ WarpList(int k, int) : k(k) {}
 
   __device__ void offer(Entry entry) {
     unsigned wanted = __ballot_sync(kFullWarp, entry < bound);
@@ -100,30 +94,27 @@ struct WarpList {
   __device__ Entry at(int64_t i) const { return i < k ? mine : no_entry<Entry>(); }
 };
 
-// Any k, in memory. Entries under the bound wait behind the sorted ones until it pays to take them
-// in. In shared memory that is 32 at a time, by a merge whose cost grows with k; in global memory,
-// where k is large, about k at a time, by sorting everything.
+// Larger k, in dynamic shared memory, of which a block's pool number `slot` takes its own part.
+// Entries under the bound wait behind the sorted ones, and are taken in 32 at a time by a merge
+// whose cost grows with k.
 template <typename Entry>
 struct WarpPool {
   Entry* entries;
   Entry bound = no_entry<Entry>();
-  unsigned count = 0, waiting = 0, k, capacity;
-  bool merges;
+  unsigned count = 0, waiting = 0, k;
 
   WarpPool() = default;
 
-  __device__ WarpPool(int k, PoolStorage storage, int slot)
-      : k(k), capacity(static_cast<unsigned>(storage.capacity)), merges(!storage.global) {
+  __device__ WarpPool(int k, int slot) : k(k) {
     extern __shared__ __align__(16) char pool_memory[];
-    entries = merges ? reinterpret_cast<Entry*>(pool_memory) + slot * capacity
-                     : static_cast<Entry*>(storage.global) + slot * storage.capacity;
+    entries = reinterpret_cast<Entry*>(pool_memory) + slot * (k + kPoolQueue);
   }
 
   __device__ void offer(Entry entry) {
     const unsigned wanted = __ballot_sync(kFullWarp, entry < bound);
-    if (entry < bound) queue()[waiting + count_below(wanted)] = entry;
+    if (entry < bound) entries[k + waiting + count_below(wanted)] = entry;
     waiting += __popc(wanted);
-    if (merges ? waiting >= 32 : count + waiting > capacity - 32) take_in();
+    if (waiting >= 32) take_in();
   }
 
   __device__ void finish() {
@@ -133,17 +124,11 @@ struct WarpPool {
   __device__ Entry at(int64_t i) const { return i < count ? entries[i] : no_entry<Entry>(); }
 
  private:
-  __device__ Entry* queue() const { return entries + (merges ? k : count); }
-
   __device__ void take_in() {
     __syncwarp();
-    const unsigned taken = merges ? min(waiting, 32U) : waiting;
+    const unsigned taken = min(waiting, 32U);
     waiting -= taken;
-    if (merges) {
-      merge(lane_index() < taken ? queue()[waiting + lane_index()] : no_entry<Entry>(), taken);
-    } else {
-      sort(entries, count + taken);
-    }
+    merge(lane_index() < taken ? entries[k + waiting + lane_index()] : no_entry<Entry>(), taken);
     count = min(count + taken, k);
     if (count == k) bound = entries[k - 1];
   }
@@ -172,26 +157,6 @@ struct WarpPool {
     if (place < end) entries[place] = added;
     __syncwarp();
   }
-
-  // A bitonic network in which every comparison ascends, so that it serves any count.
-  static __device__ void sort(Entry* entries, unsigned count) {
-    const unsigned lane = lane_index();
-    for (unsigned half = 1; half != 0 && half < count; half *= 2) {
-      for (unsigned stride = half, mask = 2 * half - 1; stride > 0; mask = stride /= 2) {
-        for (unsigned pair = lane; pair < count; pair += 32) {
-          const unsigned low = pair + (pair & ~(stride - 1)), high = low ^ mask;
-          if (low >= count) break;
-          if (high >= count) continue;
-          const Entry a = entries[low], b = entries[high];
-          if (b < a) {
-            entries[low] = b;
-            entries[high] = a;
-          }
-        }
-        __syncwarp();
-      }
-    }
-  }
 };
 
 template <typename Selector>
@@ -199,47 +164,32 @@ constexpr bool kIsPool = false;
 template <typename Entry>
 constexpr bool kIsPool<WarpPool<Entry>> = true;
 
-// Completes the shape of a kernel whose blocks each hold `pools` selectors for `k`. May cut its
-// grid.
+// The dynamic shared memory of one selector.
 template <typename Selector>
-pcops_status plan_storage(pcops_context* ctx, int64_t k, int pools, Shape* shape,
-                          PoolStorage* storage) {
-  *storage = {};
-  if constexpr (kIsPool<Selector>) {
-    constexpr int64_t kSharedLimit = 72 * 1024;
-    const int64_t bytes_each = pools * static_cast<int64_t>(sizeof(Selector::bound));
-    storage->capacity = k + 64;
-    if (storage->capacity * bytes_each <= kSharedLimit) {
-      shape->shared_bytes = storage->capacity * bytes_each;
-      return PCOPS_OK;
-    }
-    storage->capacity = pcops_min(int64_t{2} << (64 - __builtin_clzll(k - 1)), UINT32_MAX);
-    shape->grid.x = pcops_min(shape->grid.x, 8 * int64_t{device_info(ctx).multiprocessors});
-    char* global = nullptr;
-    PCOPS_TRY_ALLOCATE(ctx, global, storage->capacity * bytes_each * shape->grid.x);
-    storage->global = global;
-  }
-  return PCOPS_OK;
+size_t selector_bytes(int64_t k) {
+  return kIsPool<Selector> ? (k + kPoolQueue) * sizeof(Selector::bound) : 0;
 }
 
-// The `slot` of a block's selector number `i`, out of `pools`.
-__device__ inline int pool_slot(PoolStorage storage, int i, int pools) {
-  return storage.global ? static_cast<int>(blockIdx.x) * pools + i : i;
+// A cloud's indices count from `first`.
+__device__ inline int64_t public_index(int index, int first) {
+  return index == PCOPS_NO_POINT ? -1 : first + index;
 }
 
-__device__ inline int64_t public_index(int index) { return index == PCOPS_NO_POINT ? -1 : index; }
-
+// The distances may be left out.
 template <typename T>
-__device__ void write_neighbor(Neighbor<T> found, const pcops_knn_args& args, int64_t slot) {
-  static_cast<T*>(args.dist2)[slot] = found.dist2;
-  args.idx[slot] = public_index(found.index);
+__device__ void write_neighbor(Neighbor<T> found, const pcops_knn_args& args, int64_t slot,
+                               int first) {
+  if (args.dist2) static_cast<T*>(args.dist2)[slot] = found.dist2;
+  args.idx[slot] = public_index(found.index, first);
 }
 
 template <typename Selector>
-__device__ void write_neighbors(const Selector& best, const pcops_knn_args& args, int64_t row) {
+__device__ void write_neighbors(const Selector& best, const pcops_knn_args& args, int64_t b,
+                                int64_t row) {
+  const auto first = static_cast<int>(cloud_first_index(&args.pairs.points, b));
 #pragma unroll 1
   for (int64_t i = lane_index(); i < args.k; i += 32) {
-    write_neighbor(best.at(i), args, row * args.k + i);
+    write_neighbor(best.at(i), args, row * args.k + i, first);
   }
 }
 
