@@ -1,0 +1,130 @@
+"""Rotated boxes and detectors' voxels, beside OpenPCDet's extensions and spconv if installed."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from benchmarks.rows import Contest, Row, installed
+from benchmarks.rows import _detection as data
+from torch_pcops import boxes, sparse
+
+
+def _nearly(ours: Tensor, theirs: Tensor) -> None:
+    """OpenPCDet counts a corner within 1 cm of a box as inside, which moves a few answers."""
+    assert ours.shape == theirs.shape
+    assert ((ours - theirs.to(ours)).abs() > 0.02).float().mean() < 2e-3
+
+
+def _voxelize(device: torch.device, name: str) -> Contest:
+    points, grid = data.sweep().to(device), data.GRIDS[name]
+    contest = Contest(partial(sparse.hard_voxelize, points, *grid))
+    # spconv's CUDA generator keeps other points in each run.
+    if device.type == "cpu" and (peer := installed("spconv.pytorch.utils")):
+        generator = peer.PointToVoxel(grid[0], grid[1], 4, grid[3], grid[2])
+        contest.peers["spconv"] = partial(generator, points)
+        contest.agree = lambda ours, theirs: torch.testing.assert_close(ours[0], theirs[0])
+    return contest
+
+
+def _iou(device: torch.device, anchors: bool, bev: bool) -> Contest:
+    pair = (data.anchors(), data.truths()) if anchors else [data.proposals(4096)[0]] * 2
+    a, b = (x.to(device) for x in pair)
+    contest = Contest(partial(boxes.iou, a, b, bev=bev), agree=_nearly, bytes=4 * len(a) * len(b))
+    if bev and (peer := installed("iou3d_nms_cuda")):
+        fill = peer.boxes_iou_bev_gpu if a.is_cuda else peer.boxes_iou_bev_cpu
+
+        def theirs() -> Tensor:
+            fill(a, b, out := a.new_zeros(len(a), len(b)))
+            return out
+
+        contest.peers["OpenPCDet"] = theirs
+    return contest
+
+
+def _or_backward(call: Callable[[], Tensor], leaves: list[Tensor], backward: bool) -> Contest:
+    if not backward:
+        return Contest(call)
+    out = call()
+    return Contest(partial(torch.autograd.grad, out, leaves, torch.rand_like(out), True))
+
+
+def _aligned(device: torch.device, backward: bool) -> Contest:
+    targets = data.proposals(4096)[0]
+    leaves = [x.to(device).requires_grad_() for x in (data.jitter(targets), targets)]
+    return _or_backward(partial(boxes.iou, *leaves, aligned=True), leaves, backward)
+
+
+def _nms(device: torch.device, n: int, threshold: float) -> Contest:
+    found, scores = (x.to(device) for x in data.proposals(n))
+    contest = Contest(partial(boxes.nms, found, scores, threshold, bev=True))
+    if found.is_cuda and (peer := installed("iou3d_nms_cuda")):
+
+        def theirs() -> Tensor:
+            order, keep = scores.argsort(descending=True), torch.empty(n, dtype=torch.int64)
+            return order[keep[: peer.nms_gpu(found[order], keep, threshold)].to(device)]
+
+        def agree(ours: Tensor, theirs: Tensor) -> None:
+            assert len(set(ours.tolist()) ^ set(theirs.tolist())) <= 0.02 * len(ours)
+
+        contest.peers["OpenPCDet"], contest.agree = theirs, agree
+    return contest
+
+
+def _scene(device: torch.device, n: int | None, rois: Tensor, channels: int) -> list[Tensor]:
+    points = data.front(n) if n else data.sweep()[:, :3].contiguous()
+    return [x.to(device) for x in (points, torch.randn(len(points), channels), rois)]
+
+
+def _points_in_boxes(device: torch.device) -> Contest:
+    points, _, rois = _scene(device, None, data.truths(200), 0)
+    contest = Contest(partial(boxes.points_in_boxes, points, rois), agree=_nearly)
+    if peer := installed("roiaware_pool3d_cuda"):
+
+        def theirs() -> Tensor:
+            if points.is_cuda:
+                first = points.new_full((1, len(points)), -1, dtype=torch.int32)
+                peer.points_in_boxes_gpu(rois[None], points[None], first)
+                return first[0]
+            mask = points.new_zeros(len(rois), len(points), dtype=torch.int32)
+            peer.points_in_boxes_cpu(rois, points, mask)
+            return mask
+
+        def agree(ours: Tensor, theirs: Tensor) -> None:
+            _nearly(ours, theirs) if ours.is_cuda else _nearly((ours >= 0).int(), theirs.amax(0))
+
+        contest.peers["OpenPCDet"], contest.agree = theirs, agree
+    return contest
+
+
+def _roi_pool(device: torch.device, n: int | None, backward: bool) -> Contest:
+    points, feats, rois = _scene(device, n, data.proposals(128)[0], 16)
+    call = partial(boxes.roi_pool, points, feats.requires_grad_(backward), rois, 12)
+    return _or_backward(call, [feats], backward)
+
+
+def _box_query(device: torch.device, n: int | None) -> Contest:
+    points, _, rois = _scene(device, n, data.proposals(128)[0], 0)
+    return Contest(partial(boxes.box_query, points, rois, 512, repeat=True))
+
+
+def rows(device: torch.device) -> Iterator[Row]:
+    def row(name: str, target: float | None, prepare: Any, *args: Any, graph: bool = True) -> Row:
+        return Row(f"boxes: {name}", partial(prepare, device, *args), target, graph)
+
+    for name in data.GRIDS:
+        yield row(f"hard_voxelize scan, {name}", 0.25, _voxelize, name, graph=False)
+    for view, bev in ("BEV", True), ("3D", False):
+        yield row(f"{view} IoU, 211,200 anchors x 40", 0.08, _iou, True, bev)
+        yield row(f"{view} IoU, 4096 x 4096 proposals", 0.15, _iou, False, bev)
+    yield row("aligned 3D IoU, 4096", 0.04, _aligned, False)
+    yield row("aligned 3D IoU, 4096, backward", None, _aligned, True, graph=False)
+    yield row("NMS, 4096 at 0.7", 0.3, _nms, 4096, 0.7, graph=False)
+    yield row("NMS, 9000 at 0.8", 0.7, _nms, 9000, 0.8, graph=False)
+    yield row("points_in_boxes scan, 200 boxes", 0.06, _points_in_boxes)
+    for name, n, target in ("16,384 points", 16384, 0.15), ("scan", None, 0.3):
+        yield row(f"roi_pool {name}, 128 boxes", target, _roi_pool, n, False)
+        yield row(f"roi_pool {name}, 128 boxes, backward", None, _roi_pool, n, True, graph=False)
+        yield row(f"box_query {name}, 128 boxes, k 512", None, _box_query, n)
