@@ -10,6 +10,7 @@ from torch import Tensor
 from benchmarks.rows import Contest, Row, installed
 from benchmarks.rows import _detection as data
 from torch_pcops import boxes, sparse
+from torch_pcops.compat import mmcv_ext, roipoint_pool3d_cuda
 
 
 def _nearly(ours: Tensor, theirs: Tensor) -> None:
@@ -105,9 +106,24 @@ def _roi_pool(device: torch.device, n: int | None, backward: bool) -> Contest:
     return _or_backward(call, [feats], backward)
 
 
-def _box_query(device: torch.device, n: int | None) -> Contest:
-    points, _, rois = _scene(device, n, data.proposals(128)[0], 0)
-    return Contest(partial(boxes.box_query, points, rois, 512, repeat=True))
+def _roi_points(device: torch.device, n: int | None) -> Contest:
+    points, feats, rois = (x[None] for x in _scene(device, n, data.proposals(128)[0], 130))
+    out, empty = feats.new_zeros(1, 128, 512, 133), feats.new_zeros(1, 128, dtype=torch.int32)
+    call = partial(roipoint_pool3d_cuda.forward, points, rois, feats, out, empty)
+    return Contest(call, bytes=out.nbytes)
+
+
+def _dynamic_scatter(device: torch.device, backward: bool) -> Contest:
+    points = data.sweep().to(device)
+    feats, cells = points.new_empty(len(points), 64).normal_(), points[:, :3].int()
+    grid = (torch.tensor(x) for x in data.GRIDS["pillars"][:2])
+    mmcv_ext.dynamic_voxelize_forward(points, next(grid), next(grid), cells)
+    call = partial(mmcv_ext.dynamic_point_to_voxel_forward, feats, cells, "max")
+    if not backward:
+        return Contest(call)
+    pooled, _, voxel, counts = call()
+    given = torch.empty_like(feats), torch.rand_like(pooled), feats, pooled, voxel, counts
+    return Contest(partial(mmcv_ext.dynamic_point_to_voxel_backward, *given, "max"))
 
 
 def rows(device: torch.device) -> Iterator[Row]:
@@ -127,4 +143,6 @@ def rows(device: torch.device) -> Iterator[Row]:
     for name, n, target in ("16,384 points", 16384, 0.15), ("scan", None, 0.3):
         yield row(f"roi_pool {name}, 128 boxes", target, _roi_pool, n, False)
         yield row(f"roi_pool {name}, 128 boxes, backward", None, _roi_pool, n, True, graph=False)
-        yield row(f"box_query {name}, 128 boxes, k 512", None, _box_query, n)
+        yield row(f"RoI-point {name}, 128 x 512, C 130", 0.12 if n else 0.3, _roi_points, n)
+    yield row("dynamic scatter, pillars, max, C 64", 0.28, _dynamic_scatter, False, graph=False)
+    yield row("dynamic scatter, pillars, max, C 64, backward", None, _dynamic_scatter, True)

@@ -6,9 +6,9 @@ from tests.support import run_python
 
 pytestmark = [pytest.mark.cuda, pytest.mark.slow]
 
-FILES = """ball_query box_iou_rotated diff_iou_rotated focal_loss furthest_point_sample gather_points
-group_points info iou3d knn nms nms_rotated roiaware_pool3d roipoint_pool3d scatter_points spconv
-three_interpolate three_nn voxelization"""
+FILES = """ball_query box_iou_rotated diff_iou_rotated focal_loss furthest_point_sample
+gather_points group_points info iou3d knn nms nms_rotated roiaware_pool3d roipoint_pool3d
+scatter_points spconv three_interpolate three_nn voxelization"""
 # Tests of functions that only 2D models call, and that raise NotImplementedError.
 UNSERVED = ["softmax", "softnms", "nms_match", "test_batched_nms"]
 RUN = """
@@ -22,6 +22,8 @@ def test_its_own_tests_pass(checkout, monkeypatch):
     monkeypatch.chdir(checkout("mmcv"))
     files = [f"tests/test_ops/test_{name}.py" for name in FILES.split()]
     served = " and ".join(f"not {name}" for name in UNSERVED)
-    result = run_python("-c", RUN, "-q", "--tb=short", "-p", "no:cacheprovider", "-k", served, *files)
+    result = run_python(
+        "-c", RUN, "-q", "--tb=short", "-p", "no:cacheprovider", "-k", served, *files
+    )
     print(result.stdout.splitlines()[-1:])
     assert result.returncode == 0, result.stdout + result.stderr

@@ -1,4 +1,4 @@
-"""mmdetection3d 1.4's detectors, unedited, on mmcv-lite, as docs/migration/mmdetection3d.md has it."""
+"""mmdetection3d 1.4's detectors, unedited, on mmcv-lite: see docs/migration/mmdetection3d.md."""
 
 import importlib
 import sys
@@ -25,7 +25,8 @@ CONFIGS = {
 @pytest.fixture(scope="module")
 def mmdet3d(checkout):
     root = checkout("mmdetection3d")
-    compat.install(override="rotate_iou", placeholders=["lyft_dataset_sdk", "nuscenes", "trimesh"])
+    unused = ["lyft_dataset_sdk", "nuscenes", "trimesh"]
+    compat.install(override="rotate_iou", torchsparse="1.4", placeholders=unused)
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(root)
         patch.chdir(root)
@@ -44,7 +45,7 @@ def without_score_thresholds(config):
 
 
 def scene(mmdet3d, name, config, scans):
-    """The points as the configuration's pipeline would give them, their annotation, and its boxes."""
+    """The points as the configuration's pipeline gives them, their annotation, and its boxes."""
     from mmengine.structures import InstanceData
 
     kinds, sample = mmdet3d.structures, mmdet3d.structures.Det3DDataSample()
@@ -53,7 +54,10 @@ def scene(mmdet3d, name, config, scans):
         points = torch.cat([points, points[:, 2:] - points[:, 2].min()], 1)[:40_000]
         truths = kinds.DepthInstance3DBoxes(objects, 6, False, (0.5, 0.5, 0.5))
         holder = boxes.points_in_boxes(points[:, :3], torch.nn.functional.pad(objects, (0, 1)))
-        masks = {"pts_instance_mask": holder + 1, "pts_semantic_mask": torch.where(holder < 0, 18, 0)}
+        masks = {
+            "pts_instance_mask": holder + 1,
+            "pts_semantic_mask": torch.where(holder < 0, 18, 0),
+        }
         sample.gt_pts_seg, label = kinds.PointData(**masks), 0
     else:
         points, objects = street(scans)

@@ -1,4 +1,4 @@
-"""OpenPCDet's detectors, unedited and with nothing compiled, as docs/migration/openpcdet.md has it."""
+"""OpenPCDet's detectors, unedited and with nothing compiled: see docs/migration/openpcdet.md."""
 
 import importlib
 import sys
@@ -32,7 +32,7 @@ def pcdet(checkout):
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(root)
         patch.chdir(root / "tools")
-        # The recipe's version.py and PYTORCH_JIT=0, which leave the checkout and this process alone.
+        # The recipe's version.py and PYTORCH_JIT=0, without changing the checkout or other tests.
         patch.setitem(sys.modules, "pcdet.version", types.SimpleNamespace(__version__="0.6.0"))
         patch.setattr(torch.jit, "script", lambda function: function)
         for name in ("config", "datasets", "models"):

@@ -99,7 +99,9 @@ def test_mmcv_nms_rotated(device, name, labelled):
     dets, scores = case["dets"], case["scores"]
     order = scores.sort(stable=True, descending=True).indices
     dets = torch.cat([dets, order[:, None] % 3], 1) if labelled else dets
-    keep = mmcv_ext.nms_rotated(dets, scores, order, dets[order], order % 3, case["iou_threshold"], labelled)
+    keep = mmcv_ext.nms_rotated(
+        dets, scores, order, dets[order], order % 3, case["iou_threshold"], labelled
+    )
     assert_equal(keep, case["keep"])
 
 
@@ -111,7 +113,9 @@ def test_mmcv_upright_nms(device, offset):
     shared, area = sides.clamp(min=0).prod(2), (high - low + offset).prod(1)
     expected = greedy(shared / (area[:, None] + area - shared), scores, 0.301)
     corners = torch.cat([low, high], 1).float().to(device)
-    assert_equal(mmcv_ext.nms(corners, scores.to(device), iou_threshold=0.301, offset=offset), expected)
+    assert_equal(
+        mmcv_ext.nms(corners, scores.to(device), iou_threshold=0.301, offset=offset), expected
+    )
 
 
 @recorded("points_in_boxes_")

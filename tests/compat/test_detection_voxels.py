@@ -23,12 +23,17 @@ def recorded(prefix):
 @recorded("voxelize_")
 def test_hard_and_dynamic_voxelization(device, name):
     case = golden("packed_and_boxes", name, device)
-    points, grid = case["points"], [case[key].float().cpu() for key in ("voxel_size", "coors_range")]
+    points, grid = (
+        case["points"],
+        [case[key].float().cpu() for key in ("voxel_size", "coors_range")],
+    )
     limits = {key: case[key] for key in ("max_points", "max_voxels")}
     expected = [case[key] for key in ("voxels", "coors", "num_points")]
     ours, old = ([x.new_zeros(case["max_voxels"], *x.shape[1:]) for x in expected] for _ in "ab")
     total = torch.zeros((), dtype=torch.int64)
-    mmcv_ext.hard_voxelize_forward(points, *grid, *ours, total, **limits, NDim=3, deterministic=True)
+    mmcv_ext.hard_voxelize_forward(
+        points, *grid, *ours, total, **limits, NDim=3, deterministic=True
+    )
     assert_equal([x[:total] for x in ours], expected)
     lists = [x.tolist() for x in grid]
     assert voxel_layer.hard_voxelize(points, *old, *lists, *limits.values(), 3, False) == total
@@ -44,12 +49,16 @@ def test_hard_and_dynamic_voxelization(device, name):
 def test_dynamic_scatter(device, name, copied):
     case = golden("packed_and_boxes", name, device)
     feats, reduce = case["feats"], case["reduce_type"]
-    pooled, coords, voxel, counts = mmcv_ext.dynamic_point_to_voxel_forward(feats, case["coors"], reduce)
+    pooled, coords, voxel, counts = mmcv_ext.dynamic_point_to_voxel_forward(
+        feats, case["coors"], reduce
+    )
     assert_equal(coords, case["voxel_coors"])
     assert_equal(voxel < 0, (case["coors"] < 0).any(1))
     assert_equal(counts, voxel[voxel >= 0].bincount().int())
     grad, voxel = torch.zeros_like(feats), voxel.clone() if copied else voxel
-    mmcv_ext.dynamic_point_to_voxel_backward(grad, case["grad_out"], feats, pooled, voxel, counts, reduce)
+    mmcv_ext.dynamic_point_to_voxel_backward(
+        grad, case["grad_out"], feats, pooled, voxel, counts, reduce
+    )
     torch.testing.assert_close((pooled, grad), (case["voxel_feats"], case["grad_feats"]))
 
 
@@ -101,11 +110,15 @@ def test_convolution_from_pairs_is_the_dense_one(device, kind, size, stride, pad
     if kind == "inverse":
         coords, outputs, shape, feats = outputs, coords, out_shape, feats.new_empty(len(outputs), 3)
         feats.normal_()
-    exact = at(layer(dense(coords, feats.requires_grad_(), shape), kind in ("up", "inverse")), outputs)
+    exact = at(
+        layer(dense(coords, feats.requires_grad_(), shape), kind in ("up", "inverse")), outputs
+    )
     lists, modes = (pairs.clone() if copied else pairs, counts), (kind == "inverse", kind == "subm")
     out = mmcv_ext.indice_conv_forward(feats, weight, *lists, len(outputs), *modes)
     grads = mmcv_ext.indice_conv_backward(feats, weight, out, *lists, *modes)
-    torch.testing.assert_close([out, *grads], [exact, *torch.autograd.grad(exact, (feats, weight), out)])
+    torch.testing.assert_close(
+        [out, *grads], [exact, *torch.autograd.grad(exact, (feats, weight), out)]
+    )
     bias = out[0].clone()
     fused = mmcv_ext.fused_indice_conv_forward(feats, weight, bias, *lists, len(outputs), *modes)
     torch.testing.assert_close(fused, out + bias)
@@ -114,7 +127,9 @@ def test_convolution_from_pairs_is_the_dense_one(device, kind, size, stride, pad
 def test_max_pooling_from_pairs_starts_from_zero(device):
     coords, feats = voxels([5, 5, 5], device)
     window = [3] * 3, [2] * 3, [0] * 3, [1] * 3, [0] * 3
-    outputs, *lists = mmcv_ext.get_indice_pairs_3d_forward(coords, 2, [2] * 3, [5] * 3, *window, 0, 0)
+    outputs, *lists = mmcv_ext.get_indice_pairs_3d_forward(
+        coords, 2, [2] * 3, [5] * 3, *window, 0, 0
+    )
     feats = (feats - 1).requires_grad_()
     exact = at(functional.max_pool3d(dense(coords, feats, [5] * 3), 3, 2), outputs).relu()
     out = mmcv_ext.indice_maxpool_forward(feats, *lists, len(outputs))
@@ -163,17 +178,25 @@ def test_mmcv_point_functions_take_their_sizes_by_keyword(device):
     feats, sizes = xyz[..., :1].mT.contiguous(), {"b": 1, "n": 4}
     idx = xyz.new_zeros(1, 2, dtype=torch.int32)
     mmcv_ext.furthest_point_sampling_forward(xyz, feats[0], idx, **sizes, m=2)
-    mmcv_ext.gather_points_forward(feats, idx, out := xyz.new_zeros(1, 1, 2), **sizes, c=1, npoints=2)
+    mmcv_ext.gather_points_forward(
+        feats, idx, out := xyz.new_zeros(1, 1, 2), **sizes, c=1, npoints=2
+    )
     assert out.tolist() == [[[0, 5]]]
     balls, query = idx.new_zeros(1, 2, 3), xyz[:, idx[0]]
-    mmcv_ext.ball_query_forward(query, xyz, balls, **sizes, m=2, min_radius=0, max_radius=1.5, nsample=3)
+    mmcv_ext.ball_query_forward(
+        query, xyz, balls, **sizes, m=2, min_radius=0, max_radius=1.5, nsample=3
+    )
     assert balls.tolist() == [[[0, 1, 0], [2, 2, 2]]]
     counts, stacked = idx.new_tensor([[2], [4]]), torch.zeros_like(balls[0])
-    mmcv_ext.stack_ball_query_forward(query[0], counts[0], xyz[0], counts[1], stacked, max_radius=1.5, nsample=3)
+    mmcv_ext.stack_ball_query_forward(
+        query[0], counts[0], xyz[0], counts[1], stacked, max_radius=1.5, nsample=3
+    )
     assert_equal(stacked, balls[0])
     out, group = xyz.new_zeros(2, 1, 3), {"b": 1, "c": 1, "m": 2, "nsample": 3}
     mmcv_ext.stack_group_points_forward(feats[0].t(), counts[1], stacked, counts[0], out, **group)
-    mmcv_ext.stack_group_points_backward(out, stacked, *counts, grad := xyz.new_zeros(4, 1), **group, n=4)
+    mmcv_ext.stack_group_points_backward(
+        out, stacked, *counts, grad := xyz.new_zeros(4, 1), **group, n=4
+    )
     assert grad.flatten().tolist() == [0, 1, 15, 0]
 
 

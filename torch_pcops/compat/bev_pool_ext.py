@@ -14,7 +14,9 @@ def _places(cells: Tensor, lengths: Tensor, starts: Tensor, grid: tuple[int, ...
     size, runs = len(tensor("geom_feats", cells, "N", "4")), len(tensor("starts", starts, "R"))
     cells, starts = buffer("geom_feats", cells, torch.int32, size, 4), starts.contiguous()
     rows = torch.arange(size, dtype=torch.int32, device=cells.device)
-    ends = buffer("lengths", lengths, torch.int32, runs) + buffer("starts", starts, torch.int32, runs)
+    ends = buffer("lengths", lengths, torch.int32, runs) + buffer(
+        "starts", starts, torch.int32, runs
+    )
     h, w, d, b = gather_rows(cells, starts).long().unbind(1)
     place, inside = 0, True
     for index, count in zip((b, d, h, w), grid, strict=True):

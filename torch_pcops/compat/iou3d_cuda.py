@@ -1,4 +1,4 @@
-"""mmdetection3d 0.x's `iou3d_cuda`. Boxes are (x1, y1, x2, y2, r), turned by -r about their centre."""
+"""mmdetection3d 0.x's `iou3d_cuda`. Boxes are (x1, y1, x2, y2, r), with a yaw of -r."""
 
 from torch import Tensor
 

@@ -9,7 +9,9 @@ from torch_pcops.compat._shared.detection import given
 from torch_pcops.compat._shared.overlaps import shares
 
 
-def rotate_iou_gpu_eval(boxes: Any, query_boxes: Any, criterion: int = -1, device_id: int = 0) -> Any:
+def rotate_iou_gpu_eval(
+    boxes: Any, query_boxes: Any, criterion: int = -1, device_id: int = 0
+) -> Any:
     """The (N, K) float32 array of overlaps between arrays of (x, y, dx, dy, r), turned by -r.
 
     Criterion -1 gives the IoU, 0 divides the shared area by the query's, 1 by the box's, and any

@@ -54,9 +54,14 @@ def get_indice_pairs(
     up = bool(transpose and not subm)
     geometry = _engine.make_geometry(*layer[:2], [*padding, *[0] * (3 - axes)], layer[2], up, up)
     if subm:
-        outputs, kernel_map = indices, _engine.map_between(coords, None, geometry.window, duplicates=True)
+        outputs, kernel_map = (
+            indices,
+            _engine.map_between(coords, None, geometry.window, duplicates=True),
+        )
     else:
-        coords, kernel_map, _ = _engine.map_to_new_voxels(coords, geometry, shape=layer[3], duplicates=True)
+        coords, kernel_map, _ = _engine.map_to_new_voxels(
+            coords, geometry, shape=layer[3], duplicates=True
+        )
         outputs = coords[:, : 1 + axes].contiguous()
     pairs, counts = _listed(kernel_map.table, len(indices))
     attach(pairs, kernel_map)
@@ -116,7 +121,7 @@ def indice_conv_backward(
     """The gradients of the features and of the filters."""
     feats, grad = given("features", features, "N", "Cin"), given("out_bp", out_bp, "M", "Cout")
     kernel_map = _map(feats, indice_pairs, indice_pair_num, len(grad), inverse)
-    kernel_map, rows = kernel_map._for_gradient(grad.to(feats.dtype).contiguous())  # noqa: SLF001
+    kernel_map, rows = kernel_map._for_gradient(grad.to(feats.dtype).contiguous())
     grad_feats = _engine.feats_gradient(rows, _kernel(filters).to(feats.dtype), kernel_map)
     grad_kernel = _engine.weight_gradient(feats.contiguous(), rows, kernel_map, feats.dtype)
     return [grad_feats, grad_kernel.view(filters.shape).to(filters.dtype)]

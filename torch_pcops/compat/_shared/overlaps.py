@@ -10,7 +10,7 @@ from torch_pcops.compat._shared.detection import buffer, given
 
 
 def fill_bev(a: Tensor, b: Tensor, out: Tensor, normalize: bool, aligned: bool = False) -> int:
-    """IoUs or shared areas of (N, 7) or (N, 5) boxes from above, into (N, M) or, aligned, (N, 1)."""
+    """IoUs or shared areas of boxes seen from above, into (N, M) or, aligned, (N, 1)."""
     out = constant("out", out, "N", "M")
     out = buffer("out", out, out.dtype, len(a), 1 if aligned else len(b))
     if out.dtype == a.dtype == torch.float32 and out.is_contiguous():
@@ -49,6 +49,6 @@ def unturned(boxes: Tensor) -> Tensor:
 
 
 def from_corners(corners: Tensor, yaw: Tensor, offset: float = 0) -> Tensor:
-    """(x1, y1, x2, y2) as (x, y, dx, dy, yaw), in float64 so that the corners stay where they are."""
+    """(x1, y1, x2, y2) as (x, y, dx, dy, yaw), in float64 so that no corner moves."""
     low, high = corners.double().split(2, 1)
     return torch.cat([(low + high) / 2, high - low + offset, yaw.double()], 1)

@@ -87,7 +87,9 @@ def dynamic_point_to_voxel_forward(feats: Tensor, coors: Tensor, reduce_type: st
     """
     feats, reduce = given("feats", feats, "N", "C"), _reduction(reduce_type)
     axes = integer("the columns of coors", tensor("coors", coors, "N", "3").shape[1], 1, 4)
-    buffer("coors", coors, torch.int64 if coors.dtype == torch.int64 else torch.int32, len(feats), axes)
+    buffer(
+        "coors", coors, torch.int64 if coors.dtype == torch.int64 else torch.int32, len(feats), axes
+    )
     # The engine's voxels have four columns, and it leaves out one whose first is negative.
     cells = torch.nn.functional.pad(coors.int(), (4 - axes, 0))
     cells = cells.where(cells.amin(1, keepdim=True) >= 0, -1)
@@ -112,7 +114,10 @@ def dynamic_point_to_voxel_backward(
     reduce_type: str,
 ) -> None:
     """Overwrites `grad_feats`. The gradient of a tied maximum goes to the first point."""
-    grad, feats = given("grad_reduced_feats", grad_reduced_feats, "M", "C"), given("feats", feats, "N", "C")
+    grad, feats = (
+        given("grad_reduced_feats", grad_reduced_feats, "M", "C"),
+        given("feats", feats, "N", "C"),
+    )
     buffer("reduced_feats", reduced_feats, grad.dtype, *grad.shape)
     voxel = buffer("coors_idx", coors_idx, torch.int32, len(feats))
     record = buffer("reduce_count", reduce_count, torch.int32, len(grad))

@@ -22,6 +22,13 @@ def centred(boxes: Tensor) -> Tensor:
     return boxes
 
 
+def openpcdet_boxes(name: str, value: Tensor, *dims: str) -> Tensor:
+    """OpenPCDet's margin lets even a box of size 0 hold points, so that size becomes positive."""
+    boxes = given(name, value, *dims, "7").clone()
+    boxes[..., 3:6].add_(1e-30)
+    return boxes
+
+
 def fill_first(boxes: Tensor, points: Tensor, out: Tensor, margin: float = 0.0) -> int:
     """(B, N): each point's lowest box, or -1."""
     first = points_in_boxes(given("points", points, "B", "N", "3"), boxes, margin=margin)
@@ -51,7 +58,9 @@ def fill_samples(
     points, feats = given("points", points, "B", "N", "3"), given("feats", feats, "B", "N", "C")
     (batch, size, channels), samples = feats.shape, tensor("out", out, "B", "T", "S", "C").shape[2]
     buffer("points", points, feats.dtype, batch, size, 3)
-    idx = box_query(points, boxes, integer("the number of samples", samples, 1), margin=margin, repeat=True)
+    idx = box_query(
+        points, boxes, integer("the number of samples", samples, 1), margin=margin, repeat=True
+    )
     out = buffer("out", out, feats.dtype, *idx.shape, 3 + channels)
     store("empty", empty, idx[..., 0] < 0, torch.int32)
     if batch > 1:

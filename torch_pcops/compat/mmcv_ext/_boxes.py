@@ -32,7 +32,9 @@ iou3d_boxes_overlap_bev_forward = iou3d_nms_cuda.boxes_overlap_bev_gpu
 roiaware_pool3d_backward = _rois.add_cell_gradients
 
 
-def box_iou_rotated(boxes1: Tensor, boxes2: Tensor, ious: Tensor, mode_flag: int, aligned: bool) -> None:
+def box_iou_rotated(
+    boxes1: Tensor, boxes2: Tensor, ious: Tensor, mode_flag: int, aligned: bool
+) -> None:
     """Fills the flat `ious` with IoUs (mode 0), or with the covered shares of `boxes1` (mode 1)."""
     a, b = given("boxes1", boxes1, "N", "5"), given("boxes2", boxes2, "M", "5")
     out = buffer("ious", ious, a.dtype, len(a) if aligned else len(a) * len(b))
@@ -45,7 +47,9 @@ def box_iou_rotated(boxes1: Tensor, boxes2: Tensor, ious: Tensor, mode_flag: int
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
     """The kept rows of (x1, y1, x2, y2) boxes, whose sides are longer by `offset`."""
     corners = given("boxes", boxes, "N", "4")
-    upright = overlaps.from_corners(corners, corners.new_zeros(len(corners), 1), number("offset", offset))
+    upright = overlaps.from_corners(
+        corners, corners.new_zeros(len(corners), 1), number("offset", offset)
+    )
     return native.nms(upright, scores, iou_threshold)
 
 
@@ -68,13 +72,17 @@ def nms_rotated(
     return order[keep[: int(overlaps.keep_sorted(ranked, keep, iou_threshold))]]
 
 
-def iou3d_nms3d_forward(boxes: Tensor, keep: Tensor, keep_num: Tensor, nms_overlap_thresh: float) -> None:
+def iou3d_nms3d_forward(
+    boxes: Tensor, keep: Tensor, keep_num: Tensor, nms_overlap_thresh: float
+) -> None:
     """NMS from above, whatever its name says, of (N, 7) boxes that come best first."""
     count = overlaps.keep_sorted(given("boxes", boxes, "N", "7"), keep, nms_overlap_thresh)
     store("keep_num", keep_num, count, torch.int64)
 
 
-def iou3d_nms3d_normal_forward(boxes: Tensor, keep: Tensor, keep_num: Tensor, nms_overlap_thresh: float) -> None:
+def iou3d_nms3d_normal_forward(
+    boxes: Tensor, keep: Tensor, keep_num: Tensor, nms_overlap_thresh: float
+) -> None:
     """The same, with every yaw taken as 0."""
     upright = overlaps.unturned(given("boxes", boxes, "N", "7"))
     iou3d_nms3d_forward(upright, keep, keep_num, nms_overlap_thresh)
@@ -109,11 +117,15 @@ def roiaware_pool3d_forward(
     _rois.fill_cells(_centred(rois, "T"), pts, pts_feature, *buffers, pool_method)
 
 
-def roipoint_pool3d_forward(points: Tensor, boxes: Tensor, feats: Tensor, out: Tensor, empty: Tensor) -> None:
+def roipoint_pool3d_forward(
+    points: Tensor, boxes: Tensor, feats: Tensor, out: Tensor, empty: Tensor
+) -> None:
     _rois.fill_samples(points, _centred(boxes, "B", "T"), feats, out, empty)
 
 
-def diff_iou_rotated_sort_vertices_forward(vertices: Tensor, mask: Tensor, num_valid: Tensor) -> Tensor:
+def diff_iou_rotated_sort_vertices_forward(
+    vertices: Tensor, mask: Tensor, num_valid: Tensor
+) -> Tensor:
     """(B, N, 9): the distinct valid ones of 24 centred vertices by angle, and then the first again.
 
     `num_valid` only counts `mask`. mmcv's Python loses vertices on shared edges before it gets

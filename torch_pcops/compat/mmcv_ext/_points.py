@@ -39,11 +39,15 @@ def gather_points_backward(*tensors: Tensor, b: int, c: int, n: int, npoints: in
     buffers.gather_points_grad_wrapper(b, c, n, npoints, *tensors)
 
 
-def group_points_forward(*tensors: Tensor, b: int, c: int, n: int, npoints: int, nsample: int) -> None:
+def group_points_forward(
+    *tensors: Tensor, b: int, c: int, n: int, npoints: int, nsample: int
+) -> None:
     buffers.group_points_wrapper(b, c, n, npoints, nsample, *tensors)
 
 
-def group_points_backward(*tensors: Tensor, b: int, c: int, n: int, npoints: int, nsample: int) -> None:
+def group_points_backward(
+    *tensors: Tensor, b: int, c: int, n: int, npoints: int, nsample: int
+) -> None:
     buffers.group_points_grad_wrapper(b, c, n, npoints, nsample, *tensors)
 
 
@@ -57,7 +61,9 @@ def knn_forward(*tensors: Tensor, b: int, n: int, m: int, nsample: int) -> None:
     buffers.knn_wrapper(b, n, m, nsample, *tensors)
 
 
-def three_nn_forward(unknown: Tensor, known: Tensor, dist2: Tensor, idx: Tensor, *, b: int, n: int, m: int) -> None:
+def three_nn_forward(
+    unknown: Tensor, known: Tensor, dist2: Tensor, idx: Tensor, *, b: int, n: int, m: int
+) -> None:
     """mmcv allocates `dist2` in the points' type, which may be narrower than the kernel's."""
     wide = dist2.float() if dist2.element_size() == 2 else dist2
     buffers.three_nn_wrapper(b, n, m, unknown, known, wide, idx)
@@ -78,7 +84,16 @@ def stack_ball_query_forward(*tensors: Tensor, max_radius: float, nsample: int) 
 
 
 def stack_group_points_forward(
-    features: Tensor, features_batch_cnt: Tensor, idx: Tensor, idx_batch_cnt: Tensor, out: Tensor, *, b: int, c: int, m: int, nsample: int
+    features: Tensor,
+    features_batch_cnt: Tensor,
+    idx: Tensor,
+    idx_batch_cnt: Tensor,
+    out: Tensor,
+    *,
+    b: int,
+    c: int,
+    m: int,
+    nsample: int,
 ) -> None:
     """An index outside its cloud reads zeros."""
     grouped = stacked.group(features, features_batch_cnt, idx, idx_batch_cnt, True)
@@ -88,8 +103,20 @@ def stack_group_points_forward(
 
 
 def stack_group_points_backward(
-    grad_out: Tensor, idx: Tensor, idx_batch_cnt: Tensor, features_batch_cnt: Tensor, grad_features: Tensor, *, b: int, c: int, m: int, n: int, nsample: int
+    grad_out: Tensor,
+    idx: Tensor,
+    idx_batch_cnt: Tensor,
+    features_batch_cnt: Tensor,
+    grad_features: Tensor,
+    *,
+    b: int,
+    c: int,
+    m: int,
+    n: int,
+    nsample: int,
 ) -> None:
     packed.check_sizes(b=(b, len(idx_batch_cnt)), n=(n, len(grad_features)))
     buffer("grad_out", grad_out, grad_features.dtype, m, c, nsample)
-    stacked.add_group_gradient(grad_out, idx, idx_batch_cnt, features_batch_cnt, grad_features, True)
+    stacked.add_group_gradient(
+        grad_out, idx, idx_batch_cnt, features_batch_cnt, grad_features, True
+    )

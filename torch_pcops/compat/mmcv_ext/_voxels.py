@@ -44,7 +44,10 @@ def hard_voxelize_forward(
     deterministic: bool = True,
 ) -> None:
     """Fills the first rows of the buffers, and `voxel_num` with their number."""
-    total, buffers = buffer("voxel_num", voxel_num, torch.int64), (voxels, coors, num_points_per_voxel)
+    total, buffers = (
+        buffer("voxel_num", voxel_num, torch.int64),
+        (voxels, coors, num_points_per_voxel),
+    )
     grid = voxel_size, coors_range, max_points, max_voxels, NDim
     total.fill_(point_voxels.fill_voxels(points, *buffers, *grid, deterministic))
 
