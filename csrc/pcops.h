@@ -3,12 +3,15 @@
 #define PCOPS_H
 
 #include "pcops/batch_norm.h"
+#include "pcops/box_overlap.h"
+#include "pcops/box_points.h"
 #include "pcops/clouds.h"
 #include "pcops/core.h"
 #include "pcops/crosscheck.h"
 #include "pcops/extrude.h"
 #include "pcops/former_names.h"
 #include "pcops/gather.h"
+#include "pcops/hard_voxels.h"
 #include "pcops/kernels.h"
 #include "pcops/neighbors.h"
 #include "pcops/photometric.h"

@@ -31,7 +31,8 @@ static void check_sampling(pcops_context* ctx) {
 
 static void check_searches(pcops_context* ctx) {
   const float query[] = {0, 0, 0, 9, 0, 0}, points[] = {5, 0, 0, 2, 0, 0};
-  const pcops_cloud_pairs pairs = {1, 3, PCOPS_F32, {2, query, {0}}, {2, points, {0}}};
+  const pcops_cloud_pairs pairs = {
+      1, 3, PCOPS_F32, {.size = 2, .data = query}, {.size = 2, .data = points}};
   for (int keep = 0; keep < 2; keep++) {
     int32_t idx[] = {7, 7, 7, 7};
     const pcops_pointnet2_ball_query_args balls = {pairs, 2, 0, 3, false, keep, idx};

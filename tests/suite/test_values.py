@@ -114,3 +114,37 @@ def test_any_thread_count_gives_the_same_bits(set_threads, case):
             with kernels.recorded() as ran:
                 assert_equal(evaluate(case.function, inputs), alone)
             assert "cpu.loop.threads" in ran
+
+
+@each_case(lambda case: case.differentiable)
+@pytest.mark.parametrize("place", [0, -1])
+def test_an_outlier_costs_no_accuracy_wherever_it_is(device, case, place):
+    """The result stays the reference's, so reordering rows changes it only by rounding."""
+    inputs = make_inputs(case, 37, device)
+    inputs[case.differentiable[0]].view(-1)[place] = 300
+    wanted = as_tuple(case.reference(**exact(inputs)))
+    assert_same(case, as_tuple(case.function(**inputs)), wanted)
+
+
+def other_values(value):
+    if isinstance(value, torch.Tensor):
+        return [torch.zeros_like(value), value.flip(-1)]
+    if isinstance(value, bool | str):
+        return [not value if isinstance(value, bool) else "unknown"]
+    return [value + 1, value * 0] if isinstance(value, int | float) else [value[::-1], value[:1]]
+
+
+@each_case()
+def test_every_argument_is_used_or_refused(case):
+    inputs = make_inputs(case, 20, "cpu")
+    usual = as_tuple(case.function(**inputs))
+
+    def matters(name, value):
+        try:
+            results = as_tuple(case.function(**inputs | {name: value}))
+        except (TypeError, ValueError, IndexError):
+            return True
+        return not all(map(torch.equal, results, usual))
+
+    given = {name: value for name, value in inputs.items() if value is not None}
+    assert [k for k, v in given.items() if not any(matters(k, x) for x in other_values(v))] == []

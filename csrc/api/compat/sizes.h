@@ -24,6 +24,8 @@ static inline int64_t elements(int64_t a, int64_t b, int64_t c) {
 
 static inline pcops_status count_slots(pcops_context* ctx, const pcops_cloud_pairs* pairs,
                                        int64_t k, int64_t* slots) {
+  PCOPS_REQUIRE(ctx, !pairs->query.ptr.data && !pairs->points.ptr.data,
+                "the drop-ins take padded clouds");
   PCOPS_TRY(validate_sizes(ctx, pairs->query.size, pairs->batch));
   PCOPS_TRY(validate_sizes(ctx, k, 0));
   *slots = elements(pairs->batch, pairs->query.size, k);
