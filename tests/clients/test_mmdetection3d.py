@@ -68,6 +68,7 @@ def scene(mmdet3d, name, config, scans):
         points = torch.nn.functional.pad(points, (0, int(moving)))
         padded = torch.nn.functional.pad(objects, (0, 2 * moving))
         truths = kinds.LiDARInstance3DBoxes(padded, padded.shape[1], True, (0.5, 0.5, 0.5))
+        sample.gt_pts_seg = kinds.PointData()
         label = [x.lower() for x in config.class_names].index("car")
     labels = torch.full((len(objects),), label)
     sample.gt_instances_3d = InstanceData(bboxes_3d=truths, labels_3d=labels)

@@ -18,7 +18,7 @@ CONFIGS = {
     "SECOND": "kitti_models/second",
     "CenterPoint": "waymo_models/centerpoint",
     "VoxelNeXt": "nuscenes_models/cbgs_voxel0075_voxelnext",
-    "PointRCNN": "kitti_models/pointrcnn",
+    "PointRCNN": "kitti_models/pointrcnn_iou",
     "Part-A2": "kitti_models/PartA2",
     "PV-RCNN": "kitti_models/pv_rcnn",
     "Voxel-R-CNN": "kitti_models/voxel_rcnn_car",

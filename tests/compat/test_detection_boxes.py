@@ -92,6 +92,18 @@ def test_nms_of_sorted_boxes(device, name):
         assert_equal(order[keep[:count]], case[key])
 
 
+def test_nms_of_small_boxes_is_exact(device):
+    """The inputs of mmcv's own test, of which its margin of 1 cm keeps 176."""
+    draw = np.random.RandomState(42).rand
+    boxes, scores = (torch.tensor(draw(*shape)).float() for shape in ((555, 7), (555,)))
+    boxes = boxes[scores.argsort(descending=True)]
+    exact = iou_reference(boxes.double(), boxes.double(), bev=True)
+    keep, count = (torch.zeros(shape, dtype=torch.int64, device=device) for shape in (555, ()))
+    mmcv_ext.iou3d_nms3d_forward(boxes.to(device), keep, count, nms_overlap_thresh=0.3)
+    assert count == 179
+    assert_equal(keep[:count], greedy(exact, -torch.arange(555), 0.3))
+
+
 @recorded("mmcv_nms_")
 @pytest.mark.parametrize("labelled", [False, True])
 def test_mmcv_nms_rotated(device, name, labelled):

@@ -18,7 +18,7 @@ def _places(cells: Tensor, lengths: Tensor, starts: Tensor, grid: tuple[int, ...
         "starts", starts, torch.int32, runs
     )
     h, w, d, b = gather_rows(cells, starts).long().unbind(1)
-    place, inside = 0, True
+    place, inside = torch.zeros_like(b), torch.ones_like(b, dtype=torch.bool)
     for index, count in zip((b, d, h, w), grid, strict=True):
         place, inside = place * count + index, inside & (index >= 0) & (index < count)
     # -2 is no index, so that a cell outside the grid raises.

@@ -50,9 +50,11 @@ def get_indice_pairs(
     coords = torch.nn.functional.pad(coords, (0, 3 - axes)).contiguous()
     if subm:
         stride, padding = [1] * axes, [size // 2 for size in ksize]
-    layer = [[*x, *[1] * (3 - axes)] for x in (ksize, stride, dilation, out_shape)]
-    up = bool(transpose and not subm)
-    geometry = _engine.make_geometry(*layer[:2], [*padding, *[0] * (3 - axes)], layer[2], up, up)
+    ksize, stride, dilation, out_shape = (
+        [*sizes, *[1] * (3 - axes)] for sizes in (ksize, stride, dilation, out_shape)
+    )
+    padding, up = [*padding, *[0] * (3 - axes)], bool(transpose and not subm)
+    geometry = _engine.make_geometry(ksize, stride, padding, dilation, up, up)
     if subm:
         outputs, kernel_map = (
             indices,
@@ -60,7 +62,7 @@ def get_indice_pairs(
         )
     else:
         coords, kernel_map, _ = _engine.map_to_new_voxels(
-            coords, geometry, shape=layer[3], duplicates=True
+            coords, geometry, shape=out_shape, duplicates=True
         )
         outputs = coords[:, : 1 + axes].contiguous()
     pairs, counts = _listed(kernel_map.table, len(indices))

@@ -48,8 +48,8 @@ def hard_voxelize_forward(
         buffer("voxel_num", voxel_num, torch.int64),
         (voxels, coors, num_points_per_voxel),
     )
-    grid = voxel_size, coors_range, max_points, max_voxels, NDim
-    total.fill_(point_voxels.fill_voxels(points, *buffers, *grid, deterministic))
+    limits = max_points, max_voxels, NDim, deterministic
+    total.fill_(point_voxels.fill_voxels(points, *buffers, voxel_size, coors_range, *limits))
 
 
 def dynamic_voxelize_forward(
