@@ -10,7 +10,7 @@ enum { PCOPS_GRID_AXES = 4 };
 // that is not finite, or whose cell is outside [0, cells), is dropped. Voxels are numbered in the
 // order of their first point, and those from `max_voxels` on are dropped too.
 //
-// Only the first `*total` rows of `coords`, `members` and `counts` are written.
+// Only the first `*total` rows of `coords`, `members` and `counts` mean anything.
 typedef struct {
   int64_t points, columns;         // fewer than 2^30 points, whose first `axes` columns place them
   int64_t max_voxels, max_points;  // max_points is at least 1
