@@ -194,7 +194,7 @@ CASES = [
     Case("nms_grouped", ops.nms, grouped_nms_inputs, nms_reference, coordinates=("boxes",)),
     scene_case("points_in_boxes", padded, *HOLDERS),
     scene_case("points_in_boxes_packed_mask", packed, *HOLDERS, mask=True),
-    scene_case("box_query", padded, *MEMBERS, k=9, repeat=True),
+    scene_case("box_query", padded, *MEMBERS, k=25, repeat=True),
     scene_case("box_query_packed", packed, *MEMBERS, k=9),
     scene_case("roi_pool_max", padded, *POOL, cells=(2, 3, 2)),
     scene_case("roi_pool_packed_mean", packed, *POOL, cells=(2, 1, 2), reduce="mean"),
