@@ -74,9 +74,8 @@ bool uses_tensor_cores(const pcops_sparse_conv_args& a) {
   return pcops_dtype_size(a.dtype) == 2 || (a.dtype == PCOPS_F32 && a.tf32);
 }
 
-bool can_run(pcops_kernel kernel, const pcops_sparse_conv_args& a, bool whole_pieces,
-             const DeviceInfo&) {
-  return kernel == CUDA_SPARSE_CONV_WARP || (a.dtype != PCOPS_F64 && whole_pieces);
+bool can_run(pcops_kernel kernel, const pcops_sparse_conv_args& a, bool, const DeviceInfo&) {
+  return kernel == CUDA_SPARSE_CONV_WARP || a.dtype != PCOPS_F64;
 }
 
 // The choice rests on types and channels alone: the number of rows must not change a row's sums.
@@ -84,7 +83,8 @@ pcops_kernel fastest(const pcops_sparse_conv_args& a, bool whole_pieces, const D
   // Narrower layers leave most of a tile empty, which only wgmma makes up for. The crossover is an
   // H100's: `python -m benchmarks.kernels sparse_conv`.
   constexpr int64_t kMostWarpChannels = 32;
-  const bool pays = a.channels_out > kMostWarpChannels || (device.wgmma && uses_tensor_cores(a));
+  const bool pays =
+      a.channels_out > kMostWarpChannels || (whole_pieces && device.wgmma && uses_tensor_cores(a));
   return pays && can_run(CUDA_SPARSE_CONV_TILES, a, whole_pieces, device) ? CUDA_SPARSE_CONV_TILES
                                                                           : CUDA_SPARSE_CONV_WARP;
 }
@@ -108,6 +108,17 @@ extern "C" pcops_status pcops_sparse_conv_cuda(pcops_context* ctx,
   const DeviceInfo device = device_info(ctx);
   const pcops_kernel chosen = PCOPS_CHOOSE(fastest, can_run, *a, c.whole_pieces, device);
   pcops_note_kernel(chosen);
+  // Tiles are stored in whole pieces, so other rows take a detour through a padded matrix.
+  Rows padded = {nullptr, c.rows_out,
+                 static_cast<unsigned>(pcops_round_up(out_bytes, kPieceBytes))};
+  if (chosen == CUDA_SPARSE_CONV_TILES && !c.whole_pieces) {
+    char* memory;
+    PCOPS_TRY_ALLOCATE(ctx, memory, a->map.rows_out * padded.pitch);
+    padded.data = memory;
+    c.out = memory;
+    c.channels_out = static_cast<int>(padded.pitch / element);
+    c.whole_pieces = true;
+  }
   const ConvolutionKernel kernel =
       chosen == CUDA_SPARSE_CONV_TILES
           ? tile_convolution(c, a->dtype, uses_tensor_cores(*a), device)
@@ -116,5 +127,6 @@ extern "C" pcops_status pcops_sparse_conv_cuda(pcops_context* ctx,
   c.column_blocks = kernel.column_blocks;
   PCOPS_TRY(
       with_floating(ctx, a->dtype, [&](auto type) { return pack<decltype(type)>(ctx, *a, c); }));
-  return launch(ctx, kernel.function, kernel.shape, c);
+  PCOPS_TRY(launch(ctx, kernel.function, kernel.shape, c));
+  return padded.data ? from_pieces(ctx, padded, out_bytes, a->out) : PCOPS_OK;
 }

@@ -4,6 +4,7 @@
 // serve as its matrix fragment just as they are, and the weights are packed to match.
 #include "cuda/sparse_conv/forward.cuh"
 #include "cuda/sparse_conv/ptx/mma.cuh"
+#include "cuda/sparse_conv/ptx/mma_f64.cuh"
 
 namespace pcops {
 namespace {
@@ -43,10 +44,52 @@ struct TensorCoreSums {
   }
 };
 
-// Lane 8 r + c sums rows r + 4 i and columns c + 8 j.
+// Finishes and stores one element. `row` counts from 1.
 template <typename T>
-struct ExactSums {
-  static constexpr int kChunkPieces = 1, kBlocks = sizeof(T) == 4 ? 3 : 2;
+__device__ void store_element(const Convolution& c, unsigned row, int column, T sum) {
+  if (row - 1 >= c.rows_out || column >= c.channels_out) return;
+  if (c.bias) sum += __ldg(static_cast<const T*>(c.bias) + column);
+  if (c.residual.data) sum += reinterpret_cast<const T*>(c.residual.at(row))[column];
+  static_cast<T*>(c.out)[int64_t{row - 1} * c.channels_out + column] = rectified(sum, c.relu);
+}
+
+struct DoubleSums {
+  static constexpr int kChunkPieces = kStepPieces, kBlocks = 3;
+  double sums[2][kColumns / 8][4] = {};
+
+  __device__ static double2 doubles(uint4 bits) {
+    return {__hiloint2double(bits.y, bits.x), __hiloint2double(bits.w, bits.z)};
+  }
+
+  __device__ void add(const Gathered& rows, const uint4* weights, int) {
+#pragma unroll
+    for (int j = 0; j < kColumns / 8; j++) {
+      const double2 b = doubles(__ldg(weights + 32 * j + lane_index()));
+#pragma unroll
+      for (int m = 0; m < 2; m++) {
+        const double2 upper = doubles(rows[2 * m]), lower = doubles(rows[2 * m + 1]);
+        warp_mma_f64(sums[m][j], {upper.x, lower.x, upper.y, lower.y}, b.x, b.y);
+      }
+    }
+  }
+
+  __device__ void store(const Convolution& c, unsigned own_row, int first_column) {
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+      const unsigned row = __shfl_sync(kFullWarp, own_row, 8 * i + lane_index() / 4);
+#pragma unroll
+      for (int n = 0; n < kColumns / 4; n++) {
+        const int column = first_column + n / 2 * 8 + lane_index() % 4 * 2 + n % 2;
+        store_element(c, row, column, sums[i / 2][n / 2][i % 2 * 2 + n % 2]);
+      }
+    }
+  }
+};
+
+// Lane 8 r + c sums rows r + 4 i and columns c + 8 j.
+struct FloatSums {
+  using T = float;
+  static constexpr int kChunkPieces = 1, kBlocks = 3;
   T sums[8][kColumns / 8] = {};
 
   __device__ void add(const Gathered& rows, const uint4* weights, int columns) {
@@ -85,12 +128,7 @@ struct ExactSums {
       const unsigned row = __shfl_sync(kFullWarp, own_row, 4 * i + lane / 8);
 #pragma unroll
       for (int j = 0; j < kColumns / 8; j++) {
-        const int column = first_column + 8 * j + lane % 8;
-        if (row - 1 >= c.rows_out || column >= c.channels_out) continue;
-        T sum = sums[i][j];
-        if (c.bias) sum += __ldg(static_cast<const T*>(c.bias) + column);
-        if (c.residual.data) sum += reinterpret_cast<const T*>(c.residual.at(row))[column];
-        static_cast<T*>(c.out)[int64_t{row - 1} * c.channels_out + column] = rectified(sum, c.relu);
+        store_element(c, row, first_column + 8 * j + lane % 8, sums[i][j]);
       }
     }
   }
@@ -186,8 +224,8 @@ ConvolutionKernel describe(const Convolution& c) {
 ConvolutionKernel warp_convolution(const Convolution& c, pcops_dtype dtype, bool tensor_cores) {
   if (dtype == PCOPS_F16) return describe<TensorCoreSums<__half>>(c);
   if (dtype == PCOPS_BF16) return describe<TensorCoreSums<__nv_bfloat16>>(c);
-  if (dtype == PCOPS_F64) return describe<ExactSums<double>>(c);
-  return tensor_cores ? describe<TensorCoreSums<float>>(c) : describe<ExactSums<float>>(c);
+  if (dtype == PCOPS_F64) return describe<DoubleSums>(c);
+  return tensor_cores ? describe<TensorCoreSums<float>>(c) : describe<FloatSums>(c);
 }
 
 }  // namespace pcops

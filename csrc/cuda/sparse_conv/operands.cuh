@@ -31,4 +31,7 @@ __device__ inline Rows from_byte(Rows rows, unsigned first) {
 pcops_status in_pieces(pcops_context* ctx, const void* data, int64_t rows, int64_t row_bytes,
                        Rows* result);
 
+// Copies the first `row_bytes` of each of `padded`'s rows to a dense matrix.
+pcops_status from_pieces(pcops_context* ctx, const Rows& padded, int64_t row_bytes, void* data);
+
 }  // namespace pcops

@@ -1,5 +1,6 @@
 // The weight gradient on any GPU. Each warp of a block sums its own pairs into the whole tile,
 // through its own ring of stages, so the loop needs no barrier.
+#include "cuda/sparse_conv/ptx/mma_f64.cuh"
 #include "cuda/sparse_conv/weight_grad.cuh"
 
 namespace pcops {
@@ -63,23 +64,28 @@ __device__ void add_halves(Sums<T, kWidth>& sums, const Stage<T, kWidth>& stage)
   }
 }
 
-template <int kWidth>
-__device__ void add_tf32(Sums<float, kWidth>& sums, const Stage<float, kWidth>& stage) {
+// TF32 or double.
+template <typename T, int kWidth>
+__device__ void add_reals(Sums<T, kWidth>& sums, const Stage<T, kWidth>& stage) {
   const int g = lane_index() / 4;
 #pragma unroll
   for (int first = 0; first < stage.kPairs; first += 8) {
     const int pair = first + threadIdx.x % 4;
-    const auto x = [&](int p, int channel) {
-      return __float_as_uint(stage.feats.at(pair + p, channel + g));
-    };
-    const auto y = [&](int p, int channel) {
-      return __float_as_uint(stage.grad_out.at(pair + p, channel + g));
-    };
+    const auto x = [&](int p, int channel) { return stage.feats.at(pair + p, channel + g); };
+    const auto y = [&](int p, int channel) { return stage.grad_out.at(pair + p, channel + g); };
 #pragma unroll
     for (int m = 0; m < kWidth / 16; m++) {
-      const uint4 a = {x(0, 16 * m), x(0, 16 * m + 8), x(4, 16 * m), x(4, 16 * m + 8)};
+      const T a[4] = {x(0, 16 * m), x(0, 16 * m + 8), x(4, 16 * m), x(4, 16 * m + 8)};
 #pragma unroll
-      for (int j = 0; j < kWidth / 8; j++) warp_mma<float>(sums[m][j], a, y(0, 8 * j), y(4, 8 * j));
+      for (int j = 0; j < kWidth / 8; j++) {
+        if constexpr (std::is_same_v<T, double>) {
+          warp_mma_f64(sums[m][j], a, y(0, 8 * j), y(4, 8 * j));
+        } else {
+          const auto bits = [](float value) { return __float_as_uint(value); };
+          warp_mma<float>(sums[m][j], {bits(a[0]), bits(a[1]), bits(a[2]), bits(a[3])},
+                          bits(y(0, 8 * j)), bits(y(4, 8 * j)));
+        }
+      }
     }
   }
 }
@@ -183,7 +189,7 @@ __global__ void __launch_bounds__(32 * kWarps, kBlocks)
     } else if constexpr (sizeof(T) == 2) {
       add_halves<T, kWidth>(sums, stage);
     } else {
-      add_tf32<kWidth>(sums, stage);
+      add_reals<T, kWidth>(sums, stage);
     }
   }
   await_copies<0>();
@@ -212,7 +218,7 @@ WeightGradientKernel by_width(const pcops_sparse_weight_grad_args& a) {
 WeightGradientKernel warp_weight_gradient(const pcops_sparse_weight_grad_args& a) {
   if (a.dtype == PCOPS_F16) return by_width<__half, true>(a);
   if (a.dtype == PCOPS_BF16) return by_width<__nv_bfloat16, true>(a);
-  if (a.dtype == PCOPS_F64) return describe<double, 32, false>();
+  if (a.dtype == PCOPS_F64) return describe<double, 32, true>();
   return a.tf32 ? by_width<float, true>(a) : by_width<float, false>(a);
 }
 
