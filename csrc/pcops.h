@@ -11,6 +11,7 @@
 #include "pcops/extrude.h"
 #include "pcops/former_names.h"
 #include "pcops/gather.h"
+#include "pcops/grouped_conv.h"
 #include "pcops/hard_voxels.h"
 #include "pcops/kernels.h"
 #include "pcops/neighbors.h"
@@ -21,6 +22,8 @@
 #include "pcops/sampling.h"
 #include "pcops/sparse_conv.h"
 #include "pcops/voxel_points.h"
+#include "pcops/voxel_sort.h"
+#include "pcops/voxel_volume.h"
 #include "pcops/voxels.h"
 #include "pcops/xcorrvol.h"
 

@@ -2,6 +2,7 @@
 #include "common/sparse_conv/table.h"
 
 #include "api/dispatch.h"
+#include "pcops/grouped_conv.h"
 
 PCOPS_DISPATCHER(run_sparse_conv, pcops_sparse_conv, pcops_sparse_conv_args)
 PCOPS_DISPATCHER(run_sparse_weight_grad, pcops_sparse_weight_grad, pcops_sparse_weight_grad_args)
@@ -9,6 +10,8 @@ PCOPS_DISPATCHER(run_sparse_reverse, pcops_sparse_reverse, pcops_sparse_derive_a
 PCOPS_DISPATCHER(run_sparse_plan, pcops_sparse_plan, pcops_sparse_derive_args)
 PCOPS_DISPATCHER(run_sparse_pairs, pcops_sparse_pairs, pcops_sparse_derive_args)
 PCOPS_DISPATCHER(run_sparse_table, pcops_sparse_table, pcops_sparse_table_args)
+PCOPS_DISPATCHER(run_grouped_conv, pcops_grouped_conv, pcops_grouped_conv_args)
+PCOPS_DISPATCHER(run_grouped_weight_grad, pcops_grouped_weight_grad, pcops_grouped_weight_grad_args)
 
 static bool within(int64_t x, int64_t low, int64_t high) { return x >= low && x <= high; }
 
@@ -60,6 +63,27 @@ pcops_status pcops_sparse_weight_grad(pcops_context* ctx,
   if (args->channels_in == 0 || args->channels_out == 0) return PCOPS_OK;
   PCOPS_TRY(validate_derived(ctx, args->pairs));
   return run_sparse_weight_grad(ctx, args, args->dtype);
+}
+
+static pcops_status validate_groups(pcops_context* ctx, const pcops_grouped_layer* layer) {
+  PCOPS_TRY(validate_map(ctx, &layer->map));
+  PCOPS_REQUIRE(ctx,
+                within(layer->groups, 1, PCOPS_MAX_CHANNELS) &&
+                    within(layer->width_in, 1, PCOPS_MAX_CHANNELS) &&
+                    within(layer->width_out, 1, PCOPS_MAX_CHANNELS),
+                "groups and their widths must be from 1 to 2^20");
+  return validate_channels(ctx, layer->groups * layer->width_in, layer->groups * layer->width_out);
+}
+
+pcops_status pcops_grouped_conv(pcops_context* ctx, const pcops_grouped_conv_args* args) {
+  PCOPS_TRY(validate_groups(ctx, &args->layer));
+  return args->layer.map.rows_out == 0 ? PCOPS_OK : run_grouped_conv(ctx, args, args->layer.dtype);
+}
+
+pcops_status pcops_grouped_weight_grad(pcops_context* ctx,
+                                       const pcops_grouped_weight_grad_args* args) {
+  PCOPS_TRY(validate_groups(ctx, &args->layer));
+  return run_grouped_weight_grad(ctx, args, args->layer.dtype);
 }
 
 pcops_status pcops_sparse_reverse(pcops_context* ctx, const pcops_sparse_derive_args* args) {

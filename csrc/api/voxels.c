@@ -3,10 +3,15 @@
 
 #include "api/dispatch.h"
 #include "common/voxels/link.h"
+#include "pcops/voxel_sort.h"
+#include "pcops/voxel_volume.h"
 
 PCOPS_DISPATCHER(run_voxel_table, pcops_voxel_table, pcops_voxel_table_args)
 PCOPS_DISPATCHER(run_link_voxels, pcops_link_voxels, pcops_link_voxels_args)
 PCOPS_DISPATCHER(run_voxel_count, pcops_voxel_count, pcops_voxel_count_args)
+PCOPS_DISPATCHER(run_voxel_box, pcops_voxel_box, pcops_voxel_box_args)
+PCOPS_DISPATCHER(run_voxel_sort, pcops_voxel_sort, pcops_voxel_sort_args)
+PCOPS_DISPATCHER(run_voxel_volume, pcops_voxel_volume, pcops_voxel_volume_args)
 
 static const char bad_window[] = "kernel_size, stride, padding or dilation is beyond its limit";
 static const char bad_count[] = "the number of voxels must be from 0 to 2^31 - 1";
@@ -76,4 +81,28 @@ pcops_status pcops_link_voxels(pcops_context* ctx, const pcops_link_voxels_args*
   PCOPS_REQUIRE(ctx, within(args->count, 0, most), "count must come from pcops_voxel_count");
   PCOPS_TRY(validate_shapes(ctx, args->shape, 1));
   return from->rows == 0 ? PCOPS_OK : run_link_voxels(ctx, args, PCOPS_I32);
+}
+
+pcops_status pcops_voxel_box(pcops_context* ctx, const pcops_voxel_box_args* args) {
+  PCOPS_REQUIRE(ctx, within(args->rows, 0, INT32_MAX), bad_count);
+  return run_voxel_box(ctx, args, PCOPS_I32);
+}
+
+pcops_status pcops_voxel_sort(pcops_context* ctx, const pcops_voxel_sort_args* args) {
+  PCOPS_REQUIRE(ctx, within(args->rows, 0, INT32_MAX), bad_count);
+  int64_t cells = 1;
+  for (int i = 0; i < 4; i++) {
+    const int64_t span = (int64_t)args->high[i] - args->low[i] + 1;
+    PCOPS_REQUIRE(ctx, within(span, 1, INT64_MAX / cells),
+                  "the box must have from 1 to 2^63 - 1 cells");
+    cells *= span;
+  }
+  return run_voxel_sort(ctx, args, PCOPS_I32);
+}
+
+pcops_status pcops_voxel_volume(pcops_context* ctx, const pcops_voxel_volume_args* args) {
+  PCOPS_REQUIRE(ctx, within(args->rows, 0, INT32_MAX), bad_count);
+  PCOPS_REQUIRE(ctx, args->channels >= 0, "channels must not be negative");
+  for (int i = 0; i < 4; i++) PCOPS_REQUIRE(ctx, args->box[i] >= 0, "shape must not be negative");
+  return args->rows == 0 || args->channels == 0 ? PCOPS_OK : run_voxel_volume(ctx, args, PCOPS_I32);
 }

@@ -2,6 +2,7 @@
 #include "pcops/sparse_conv.h"
 
 #include "binding/call.h"
+#include "pcops/grouped_conv.h"
 
 namespace pcops {
 namespace {
@@ -81,6 +82,48 @@ void sparse_weight_grad(const Tensor& feats, const Tensor& grad_out, const Tenso
                                       .outputs_first = outputs_first});
 }
 
+pcops_dtype real_type(pcops_dtype dtype) { return dtype == PCOPS_F64 ? PCOPS_F64 : PCOPS_F32; }
+
+// `weight` is the weight or its gradient, of which only the shape is read here.
+pcops_grouped_layer grouped_layer(Call& call, const Tensor& feats, const Tensor& table,
+                                  const Tensor& weight, int64_t groups) {
+  Dim offsets{"K"}, width{"Cin / groups"}, out{"Cout"}, rows_in{"rows_in"};
+  Call(kName).in("weight", weight, kReals, {offsets, width, out});
+  call.within("groups", groups, 1, PCOPS_MAX_CHANNELS);
+  call.within("Cin / groups", width, 1, PCOPS_MAX_CHANNELS);
+  call.within("the remainder of Cout / groups", out % groups, 0, 0);
+  const Array x = call.in("feats", feats, kFloats, {rows_in, groups * width});
+  return {map_of(call, table, rows_in, false), groups, width, out / groups, x.dtype, x.data};
+}
+
+void grouped_conv(const Tensor& feats, const Tensor& weight, const MaybeTensor& bias,
+                  const MaybeTensor& residual, const Tensor& table, int64_t groups, bool relu,
+                  const Tensor& result) {
+  Call call(kName);
+  const pcops_grouped_layer layer = grouped_layer(call, feats, table, weight, groups);
+  const int64_t out = groups * layer.width_out, rows = layer.map.rows_out;
+  const pcops_dtype real = real_type(layer.dtype);
+  call.run(
+      pcops_grouped_conv,
+      {.layer = layer,
+       .weight = call.in("weight", weight, real, {layer.map.offsets, layer.width_in, out}).data,
+       .bias = call.in("bias", bias, real, {out}).data,
+       .residual = call.in("residual", residual, layer.dtype, {rows, out}).data,
+       .out = call.out("out", result, layer.dtype, {rows, out}).data,
+       .relu = relu});
+}
+
+void grouped_weight_grad(const Tensor& feats, const Tensor& grad_out, const Tensor& table,
+                         int64_t groups, const Tensor& grad_weight) {
+  Call call(kName);
+  const pcops_grouped_layer layer = grouped_layer(call, feats, table, grad_weight, groups);
+  const int64_t out = groups * layer.width_out;
+  const Array g = call.in("grad_out", grad_out, layer.dtype, {layer.map.rows_out, out});
+  const Array w = call.out("grad_weight", grad_weight, real_type(layer.dtype),
+                           {layer.map.offsets, layer.width_in, out});
+  call.run(pcops_grouped_weight_grad, {.layer = layer, .grad_out = g.data, .grad_weight = w.data});
+}
+
 void sparse_reverse(const Tensor& table, int64_t rows_in, const Tensor& reverse) {
   Call call(kName);
   const pcops_neighbor_table map = map_of(call, table, rows_in, false);
@@ -133,6 +176,11 @@ PCOPS_BIND(sparse_conv,
 PCOPS_BIND(sparse_weight_grad,
            "Tensor feats, Tensor grad_out, Tensor table, Tensor? pairs, bool symmetric, "
            "bool tf32, bool outputs_first, Tensor(a!) grad_weight")
+PCOPS_BIND(grouped_conv,
+           "Tensor feats, Tensor weight, Tensor? bias, Tensor? residual, Tensor table, int groups, "
+           "bool relu, Tensor(a!) out")
+PCOPS_BIND(grouped_weight_grad,
+           "Tensor feats, Tensor grad_out, Tensor table, int groups, Tensor(a!) grad_weight")
 PCOPS_BIND(sparse_reverse, "Tensor table, SymInt rows_in, Tensor(a!) reverse")
 PCOPS_BIND(sparse_plan, "Tensor table, SymInt rows_in, Tensor(a!) plan")
 PCOPS_BIND(sparse_pairs, "Tensor table, SymInt rows_in, bool symmetric, Tensor(a!) pairs")

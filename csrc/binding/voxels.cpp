@@ -5,6 +5,8 @@
 
 #include "binding/call.h"
 #include "pcops/voxel_points.h"
+#include "pcops/voxel_sort.h"
+#include "pcops/voxel_volume.h"
 
 namespace pcops {
 namespace {
@@ -101,6 +103,60 @@ void link_voxels(const Tensor& coords, const Integers& sizes, bool transposed, b
             .duplicates = duplicates});
 }
 
+void voxel_box(const Tensor& coords, const Tensor& box) {
+  Call call("voxelize");
+  Dim n{"N"};
+  const Array from = call.in("coords", coords, PCOPS_I32, {n, 4});
+  const Array out = call.out("box", box, PCOPS_I32, {2, 4});
+  call.run(pcops_voxel_box, {.rows = n, .coords = from.as<int32_t>(), .box = out.as<int32_t>()});
+}
+
+template <size_t kCount>
+void copy_words(const Call& call, const char* name, const Integers& values,
+                int32_t (&words)[kCount]) {
+  call.within("the number of axes", std::ssize(values), kCount, kCount);
+  for (size_t i = 0; i < kCount; i++)
+    words[i] = static_cast<int32_t>(call.within(name, values[i], INT32_MIN, INT32_MAX));
+}
+
+void voxel_sort(const Tensor& coords, const Integers& low, const Integers& high,
+                const Tensor& numbers, const Tensor& firsts, const Tensor& count) {
+  Call call("voxelize");
+  Dim n{"N"};
+  pcops_voxel_sort_args args{};
+  copy_words(call, "low", low, args.low);
+  copy_words(call, "high", high, args.high);
+  args.coords = call.in("coords", coords, PCOPS_I32, {n, 4}).as<int32_t>();
+  args.numbers = call.out("numbers", numbers, PCOPS_I32, {n}).as<int32_t>();
+  args.firsts = call.out("firsts", firsts, PCOPS_I32, {n}).as<int32_t>();
+  args.count = call.out("count", count, PCOPS_I32, {1}).as<int32_t>();
+  args.rows = n;
+  call.run(pcops_voxel_sort, args);
+}
+
+void voxel_volume(const Tensor& from, const Tensor& coords, const Integers& origin, bool gather,
+                  const Tensor& to) {
+  Call call("dense(batch_size=...)");
+  Dim n{"N"}, c{"C"}, b{"B"}, x{"X"}, y{"Y"}, z{"Z"};
+  const Types any = {kFloats, kIntegers, PCOPS_BOOL};
+  const Array voxels = call.in("coords", coords, PCOPS_I32, {n, 4});
+  const Array source =
+      gather ? call.in("volume", from, any, {b, c, x, y, z}) : call.in("feats", from, any, {n, c});
+  const Array target = gather ? call.out("feats", to, source.dtype, {n, c})
+                              : call.out("volume", to, source.dtype, {b, c, x, y, z});
+  pcops_voxel_volume_args args = {.rows = n,
+                                  .channels = c,
+                                  .box = {b, x, y, z},
+                                  .origin = {},
+                                  .dtype = source.dtype,
+                                  .coords = voxels.as<int32_t>(),
+                                  .feats = gather ? target.data : source.data,
+                                  .volume = gather ? source.data : target.data,
+                                  .gather = gather};
+  copy_words(call, "origin", origin, args.origin);
+  call.run(pcops_voxel_volume, args);
+}
+
 // `scales` is the voxel size on each axis, then the stride.
 pcops_grid_points grid_points(Call& call, const Tensor& points, const Reals& scales) {
   call.within("the length of scales", std::ssize(scales), 6, 6);
@@ -111,13 +167,14 @@ pcops_grid_points grid_points(Call& call, const Tensor& points, const Reals& sca
 }
 
 void voxel_cells(const Tensor& points, const MaybeTensor& batch, const Reals& scales,
-                 const Tensor& cells) {
+                 const Integers& shape, const Tensor& cells) {
   Call call("voxelize or devoxelize");
   const pcops_grid_points grid = grid_points(call, points, scales);
   Dim p{"P", grid.count};
   call.run(pcops_voxel_cells, {.grid = grid,
                                .batch = call.in("batch", batch, kIndices, {p}).indices(),
-                               .cells = call.out("cells", cells, PCOPS_I32, {p, 4}).as<int32_t>()});
+                               .cells = call.out("cells", cells, PCOPS_I32, {p, 4}).as<int32_t>(),
+                               .shape = Shapes(call, shape, 1).data()});
 }
 
 void voxel_weights(const Tensor& points, const Tensor& corners, const MaybeTensor& grad_weights,
@@ -148,7 +205,14 @@ PCOPS_BIND(link_voxels,
            "Tensor coords, int[] window, bool transposed, bool checked, int[] shape, bool "
            "duplicates, Tensor(a!) voxels, "
            "Tensor(b!) table, Tensor(c!) reverse")
-PCOPS_BIND(voxel_cells, "Tensor points, Tensor? batch, float[] scales, Tensor(a!) cells")
+PCOPS_BIND(voxel_box, "Tensor coords, Tensor(a!) box")
+PCOPS_BIND(
+    voxel_sort,
+    "Tensor coords, int[] low, int[] high, Tensor(a!) numbers, Tensor(b!) firsts, Tensor(c!) count")
+PCOPS_BIND(voxel_volume,
+           "Tensor source, Tensor coords, int[] origin, bool gather, Tensor(a!) target")
+PCOPS_BIND(voxel_cells,
+           "Tensor points, Tensor? batch, float[] scales, int[] shape, Tensor(a!) cells")
 PCOPS_BIND(voxel_weights,
            "Tensor points, Tensor corners, Tensor? grad_weights, float[] scales, bool wide, "
            "Tensor(a!) out")

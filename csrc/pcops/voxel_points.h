@@ -16,8 +16,9 @@ typedef struct {
 // cell that is not a valid voxel (see voxels.h) is a fault.
 typedef struct {
   pcops_grid_points grid;
-  pcops_indices batch;  // (count), or left out for 0
-  int32_t* cells;       // (count, 4)
+  pcops_indices batch;   // (count), or left out for 0
+  int32_t* cells;        // (count, 4)
+  const int32_t* shape;  // (3) on the host, or NULL: a point outside [0, shape) gets all -1 too
 } pcops_voxel_cells_args;
 
 PCOPS_API pcops_status pcops_voxel_cells(pcops_context* ctx, const pcops_voxel_cells_args* args);

@@ -84,6 +84,46 @@ static void check_points(pcops_context* ctx) {
   for (int at = 3; at < 3 * POINTS; at++) CHECK(fabsf(grads[at] - (at % 3 == 2 ? 2 : 0)) < 1e-5F);
 }
 
+// Each voxel twice, through a window that keeps it in place, in a grid that starts at 0.
+static void check_twins_and_grids(pcops_context* ctx, const int32_t* coords, int n) {
+  int32_t* twice = ARRAY(int32_t, 8 * n);
+  for (int at = 0; at < 8 * n; at++) twice[at] = coords[at % (4 * n)];
+  const pcops_window line = {{1, 1, 3}, {1, 1, 1}, {0, 0, 1}, {1, 1, 1}};
+  const pcops_voxel_table_args args = {
+      2 * n, 2 * n, line, false, twice, twice, ARRAY(int32_t, 6 * n), true, true};
+  CHECK(pcops_voxel_table(ctx, &args) == PCOPS_OK && take_fault(ctx) == 0);
+  for (int row = 0; row < n; row++) {
+    CHECK(args.table[2 * n + row] == row && args.table[3 * n + row] == n + row);
+    for (int at = row; at < 6 * n; at += 4 * n)
+      CHECK(args.table[at] < n && args.table[at] == args.table[at + n]);
+  }
+
+  const int32_t shape[3] = {5, 7, 9};
+  const pcops_voxel_source from = {
+      2 * n, {{1, 1, 1}, {1, 1, 1}, {0, 0, 0}, {1, 1, 1}}, false, twice};
+  int32_t count = 0;
+  CHECK(pcops_voxel_count(ctx, &(pcops_voxel_count_args){from, 1, &count, shape}) == PCOPS_OK);
+  const pcops_link_voxels_args link = {
+      from,  count, true, ARRAY(int32_t, 4 * count), ARRAY(int32_t, count), ARRAY(int32_t, 2 * n),
+      shape, true};
+  CHECK(pcops_link_voxels(ctx, &link) == PCOPS_OK && take_fault(ctx) == 0);
+
+  // Row numbers, through the same grid as a volume and back.
+  int32_t *numbers = ARRAY(int32_t, n), *volume = ARRAY(int32_t, 5 * 7 * 9);
+  for (int row = 0; row < n; row++) numbers[row] = row + 1;
+  pcops_voxel_volume_args copy = {n,      1,       {1, 5, 7, 9}, {0, 0, 0}, PCOPS_I32,
+                                  coords, numbers, volume,       false};
+  CHECK(pcops_voxel_volume(ctx, &copy) == PCOPS_OK && take_fault(ctx) == 0);
+  copy.gather = true;
+  CHECK(pcops_voxel_volume(ctx, &copy) == PCOPS_OK && count > 0);
+  for (int row = 0; row < n; row++) {
+    CHECK(link.reverse[row] == link.reverse[n + row]);
+    CHECK(numbers[row] == (link.reverse[row] < 0 ? 0 : link.table[link.reverse[row]] + 1));
+  }
+  copy.gather = false, copy.box[0] = 0;
+  CHECK(pcops_voxel_volume(ctx, &copy) == PCOPS_OK && take_fault(ctx) == PCOPS_FAULT_COORDINATE);
+}
+
 void test_voxels(pcops_context* ctx) {
   int32_t* rows = ARRAY(int32_t, CELLS);
   int n = 0;
@@ -99,6 +139,7 @@ void test_voxels(pcops_context* ctx) {
   CHECK(check_table(ctx, args, rows) > n);
   check_strided(ctx, coords, n, rows);
   check_points(ctx);
+  check_twins_and_grids(ctx, coords, n);
 
   args.table = ARRAY(int32_t, 15 * n);
   coords[1] = INT32_MIN;

@@ -4,7 +4,7 @@ import math
 import torch
 
 from tests.cases import Case
-from torch_pcops import sparse
+from torch_pcops import nn, sparse
 
 
 def random_voxels(count, span=4, batches=2):
@@ -65,6 +65,39 @@ def conv_case(name, stride):
 
     options = {"terms": 256, "double_backward": True, "static_shape": stride == 1}
     return Case(name, function, conv_inputs, reference, ("feats", "weight"), **options)
+
+
+def grouped_case(name, stride):
+    def function(feats, coords, weight):
+        x = sparse.SparseTensor(feats, coords)
+        return sparse.conv3d(x, weight, None, 3, stride, groups=3).feats
+
+    def reference(feats, coords, weight):
+        parts = zip(feats.chunk(3, 1), weight.chunk(3, 2), strict=True)
+        return torch.cat([conv_reference(x, coords, w, stride) for x, w in parts], 1)
+
+    def inputs(n):
+        return conv_inputs(n) | {"weight": torch.randn(27, 1, 6, dtype=torch.float64)}
+
+    options = {"terms": 256, "double_backward": True, "static_shape": stride == 1}
+    return Case(name, function, inputs, reference, ("feats", "weight"), **options)
+
+
+def dense_case():
+    """Behind a pool of one voxel, which refuses the complex features that `dense` alone takes."""
+
+    def function(feats, coords):
+        return pool(sparse.SparseTensor(feats, coords)).dense((3, 2, 4), origin=-1, batch_size=2)
+
+    def reference(feats, coords):
+        cells = itertools.product(range(2), range(-1, 2), range(-1, 1), range(-1, 3))
+        return rows_or_zero(feats, rows_of(coords, cells)).unflatten(0, (2, 3, 2, 4)).movedim(4, 1)
+
+    def inputs(n):
+        return {name: value for name, value in conv_inputs(n).items() if name != "weight"}
+
+    pool = nn.SparseAvgPool3d(1)
+    return Case("dense", function, inputs, reference, ("feats",), double_backward=True)
 
 
 def cells_of(points, batch, size):
@@ -146,6 +179,9 @@ def devoxelize_case(mode, differentiable):
 CASES = [
     conv_case("conv3d_submanifold", 1),
     conv_case("conv3d_strided", 2),
+    grouped_case("conv3d_depthwise", 1),
+    grouped_case("conv3d_depthwise_strided", 2),
+    dense_case(),
     *map(voxelize_case, ("mean", "max", "first")),
     devoxelize_case("nearest", ("feats",)),
     devoxelize_case("trilinear", ("feats", "points")),

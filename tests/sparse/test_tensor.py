@@ -248,7 +248,7 @@ def test_dense_and_back(device):
     back = x.dense(origin=(-2, 0, 1))
     assert_equal(back, volume)
     assert_equal(torch.autograd.grad(back, volume, 2 * volume)[0], 2 * volume)
-    assert_equal(x.dense((2, 3, 4), origin=(-1, 1, 1), batch_size=1), volume[:1, :, 1:3, 1:4, :4])
+    assert_equal(x.dense((2, 3, 4), origin=(-1, 1, 1), batch_size=2), volume[:, :, 1:3, 1:4, :4])
     with pytest.raises(ValueError, match="origin must be at most"):
         x.dense()
     everywhere = torch.ones(2, 4, 5, 6, dtype=torch.bool, device=device)

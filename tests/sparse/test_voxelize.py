@@ -110,7 +110,7 @@ def test_bad_arguments():
     with pytest.raises(ValueError, match="feats must have 2 rows"):
         voxelize(points, points[:1], 1)
     with pytest.raises(ValueError, match="reduce must be"):
-        voxelize(points, points, 1, reduce="sum")
+        voxelize(points, points, 1, reduce="median")
     with pytest.raises(ValueError, match="mode must be"):
         devoxelize(x, points, 1, mode="cubic")
     with pytest.raises(ValueError, match="batch must have shape"):

@@ -8,7 +8,7 @@ from torch.nn import BatchNorm1d, Identity, Module, Parameter, Sequential, SyncB
 
 from torch_pcops._core.torch_internals import is_watched
 from torch_pcops.nn._sparse_activation import SparseReLU
-from torch_pcops.nn._sparse_conv import FusedConv3d, SparseConv3d
+from torch_pcops.nn._sparse_conv import FusedConv3d, SparseConv2d, SparseConv3d
 from torch_pcops.nn._sparse_norm import SparseBatchNorm
 
 _Model = TypeVar("_Model", bound=Module)
@@ -58,7 +58,7 @@ def _fuse_sequence(sequence: Sequential) -> None:
     for place, layer in enumerate(list(sequence)):
         if conv is not None and _absorbs(conv, layer):
             sequence[place] = Identity()
-        elif type(layer) is SparseConv3d:
+        elif type(layer) in (SparseConv3d, SparseConv2d):
             conv = sequence[place] = _fusable_copy(layer)
         else:
             conv = None

@@ -6,9 +6,8 @@ from torch.nn import Module
 from torch_pcops._core.arguments import integer
 from torch_pcops._ops.rows.reduce import reduce_scattered
 from torch_pcops.nn._sparse_conv import WindowLayer
-from torch_pcops.sparse._geometry import IntOrTriple, make_geometry
-from torch_pcops.sparse._map_cache import find_map
-from torch_pcops.sparse._pool import pool_windows
+from torch_pcops.sparse._geometry import IntOrTriple
+from torch_pcops.sparse._pool import pool
 from torch_pcops.sparse._tensor import SparseTensor, require_sparse
 
 
@@ -23,13 +22,12 @@ class _WindowPool(WindowLayer):
         dilation: IntOrTriple = 1,
     ) -> None:
         stride = kernel_size if stride is None else stride
-        super().__init__(make_geometry(kernel_size, stride, padding, dilation))
+        super().__init__(self._make_geometry(kernel_size, stride, padding, dilation))
 
     def forward(
         self, x: SparseTensor, out_coords: Tensor | SparseTensor | None = None
     ) -> SparseTensor:
-        kernel_map, level = find_map(x, self._geometry, out_coords)
-        return x._on(level, pool_windows(x._checked(x.feats), kernel_map, self._reduce))
+        return pool(x, self._geometry, out_coords, self._reduce)
 
 
 class SparseMaxPool3d(_WindowPool):
@@ -62,27 +60,42 @@ class SparseAvgPool3d(_WindowPool):
     _reduce = "mean"
 
 
+class SparseMaxPool2d(SparseMaxPool3d):
+    """:class:`SparseMaxPool3d` over x and y, with one size or two, as in :class:`SparseConv2d`."""
+
+    _planar = True
+
+
+class SparseAvgPool2d(SparseAvgPool3d):
+    """:class:`SparseAvgPool3d` over x and y, with one size or two, as in :class:`SparseConv2d`."""
+
+    _planar = True
+
+
+def clouds_of(x: SparseTensor, batch_size: int | None) -> tuple[Tensor, int]:
+    """(1, N): each voxel's cloud, as a table for the reductions. And the number of clouds."""
+    require_sparse("x", x)
+    batch = x.coords[None, :, 0]
+    if batch_size is None:
+        return batch.clone(), x.count_clouds()
+    # -2 is a fault, where -1 would mean "none".
+    return batch.masked_fill(batch == -1, -2), integer(
+        "batch_size", batch_size, x._level.batch_size or 0
+    )
+
+
 class _GlobalPool(Module):
     _reduce: str
 
     def forward(self, x: SparseTensor, batch_size: int | None = None) -> Tensor:
-        require_sparse("x", x)
-        batch = x.coords[:, 0]
-        if batch_size is None:
-            low, high = map(int, batch.aminmax()) if len(batch) else (0, -1)
-            if low < 0:
-                raise ValueError(f"the batch indices of x must not be negative, got {low}")
-            batch_size = high + 1
-        else:
-            batch = batch.masked_fill(batch == -1, -2)  # a fault, where -1 would mean "none"
-        clouds = integer("batch_size", batch_size)
-        return reduce_scattered(x._checked(x.feats), batch[None], clouds, None, self._reduce)
+        batch, clouds = clouds_of(x, batch_size)
+        return reduce_scattered(x._checked(x.feats), batch, clouds, None, self._reduce)
 
 
 class SparseGlobalMaxPool(_GlobalPool):
     """Each cloud's maximum: ``layer(x, batch_size=None)`` is a dense (B, C) tensor.
 
-    A cloud without voxels gives 0. B defaults to the largest batch index + 1, and reading that
+    A cloud without voxels gives 0. B defaults to ``x.count_clouds()``, which
     synchronises: give `batch_size` to compile the layer or to capture it in a CUDA graph.
 
     Example:

@@ -9,10 +9,11 @@ from torch.utils.data._utils.collate import default_collate_fn_map
 
 from torch_pcops.sparse._dense import from_volume
 from torch_pcops.sparse._geometry import IntOrTriple
-from torch_pcops.sparse._tensor import SparseTensor, require_same_voxels, require_sparse
+from torch_pcops.sparse._levels import Level
+from torch_pcops.sparse._tensor import SparseTensor, on_level, require_same_voxels, require_sparse
 
 
-def _first(name: str, tensors: Any) -> SparseTensor:
+def first_of(name: str, tensors: Any) -> SparseTensor:
     if not isinstance(tensors, (list, tuple)):
         raise TypeError(f"{name} must be a list of SparseTensors, got {type(tensors).__name__}")
     if not tensors:
@@ -24,6 +25,13 @@ def _first(name: str, tensors: Any) -> SparseTensor:
     return tensors[0]
 
 
+def require_alike(name: str, first: SparseTensor, x: SparseTensor) -> None:
+    if (x.stride, x.feats.shape[1], x.shape) != (first.stride, first.feats.shape[1], first.shape):
+        raise ValueError(
+            f"{name} must have the stride and channels of {first}, and its shape, got {x}"
+        )
+
+
 def cat(tensors: Sequence[SparseTensor]) -> SparseTensor:
     """Joins the channels of tensors that have the same voxels, in the same order.
 
@@ -32,7 +40,7 @@ def cat(tensors: Sequence[SparseTensor]) -> SparseTensor:
         >>> cat([x, x + x]).feats
         tensor([[1., 1., 2., 2.]])
     """
-    first = _first("tensors", tensors)
+    first = first_of("tensors", tensors)
     for i, x in enumerate(tensors):
         require_same_voxels(f"tensors[{i}]", first, x)
     return first._on(first._level, torch.cat([x.feats for x in tensors], 1))
@@ -50,10 +58,9 @@ def collate(samples: Sequence[SparseTensor]) -> SparseTensor:
         tensor([[0, 4, 5, 6],
                 [1, 4, 5, 6]], dtype=torch.int32)
     """
-    first = _first("samples", samples)
+    first = first_of("samples", samples)
     for i, x in enumerate(samples):
-        if (x.stride, x.feats.shape[1]) != (first.stride, first.feats.shape[1]):
-            raise ValueError(f"samples[{i}] must have the stride and channels of {first}, got {x}")
+        require_alike(f"samples[{i}]", first, x)
     coords = torch.cat([x.coords for x in samples])
     mixed = []
     for i, batch in enumerate(coords[:, 0].split([len(x.coords) for x in samples])):
@@ -63,7 +70,9 @@ def collate(samples: Sequence[SparseTensor]) -> SparseTensor:
         raise ValueError(
             f"samples[{flags.index(True)}] must be one cloud, got several batch indices"
         )
-    return SparseTensor(torch.cat([x.feats for x in samples]), coords, first.stride)
+    batch_size = len(samples) if len(samples[-1]) == 0 else None
+    level = Level(coords, first.stride, shape=first.shape, batch_size=batch_size)
+    return on_level(level, torch.cat([x._checked(x.feats) for x in samples]))
 
 
 default_collate_fn_map[SparseTensor] = lambda samples, collate_fn_map=None: collate(samples)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from torch_pcops._core.operator import is_eager
 from torch_pcops.sparse._coords import (
+    POINT,
     check_voxels,
     count_voxels,
     link_counted_voxels,
@@ -101,6 +102,18 @@ def map_to_new_voxels(
     if duplicates:
         return NewVoxels(voxels, FirstRowMap(table, reverse, coords), counts[1:])
     return NewVoxels(voxels, map_with_reverse(table, reverse), counts[1:])
+
+
+def map_to_cells(
+    coords: Tensor, geometry: Geometry, shape: Sequence[int] | None
+) -> tuple[Tensor, KernelMap]:
+    """The output voxels of a window that tiles the grid, and a map of one offset by which each
+    input reads its output. Its size does not grow with the window, but it has no transpose.
+    """
+    check_voxels(coords)
+    padding, stride = coords.new_tensor([(0, *geometry.padding), (1, *geometry.stride)])
+    voxels, _, cells = link_voxels((coords + padding) // stride, POINT, False, False, shape or ())
+    return voxels, KernelMap(cells, voxels.shape[0])
 
 
 def output_voxels(coords: Tensor, window: Sequence[int], transposed: bool) -> Tensor:

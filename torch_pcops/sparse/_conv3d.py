@@ -2,12 +2,13 @@
 
 from torch import Tensor
 
-from torch_pcops._core.arguments import tensor
+from torch_pcops._core.arguments import integer, tensor
 from torch_pcops.sparse._convolve import convolve
 from torch_pcops.sparse._geometry import Geometry, IntOrTriple, make_geometry
+from torch_pcops.sparse._grouped import convolve_groups
 from torch_pcops.sparse._levels import Level
 from torch_pcops.sparse._map import KernelMap
-from torch_pcops.sparse._map_cache import find_map, given_coords, known_level
+from torch_pcops.sparse._map_cache import find_map, given_level, known_level
 from torch_pcops.sparse._tensor import SparseTensor, require_same_voxels, require_sparse
 
 
@@ -58,8 +59,7 @@ def _level_of_given_map(
     require_sparse("x", x)
     if not isinstance(given, KernelMap):
         raise TypeError(f"kernel_map must be a KernelMap, got {type(given).__name__}")
-    coords = None if out_coords is None else given_coords(out_coords)
-    level = known_level(x._level, geometry, coords)
+    level = known_level(x._level, geometry, given_level(x._level, geometry, out_coords))
     if level is None:
         raise ValueError(
             "out_coords must come with the kernel_map of a layer that makes new voxels"
@@ -80,13 +80,17 @@ def convolve_to_level(
     bias: Tensor | None,
     residual: SparseTensor | None,
     relu: bool,
+    groups: int,
 ) -> SparseTensor:
     """:func:`conv3d`, once its output voxels and its map are known."""
     out, added = x._on(level, x.feats), None
     if residual is not None:
         require_same_voxels("residual", out, residual)
         added = residual.feats
-    out.feats = convolve(x.feats, weight, kernel_map, bias=bias, residual=added, relu=relu)
+    if groups == 1:
+        out.feats = convolve(x.feats, weight, kernel_map, bias=bias, residual=added, relu=relu)
+    else:
+        out.feats = convolve_groups(x.feats, weight, kernel_map, groups, bias, added, relu)
     return out
 
 
@@ -105,31 +109,34 @@ def conv3d(
     kernel_map: KernelMap | None = None,
     residual: SparseTensor | None = None,
     relu: bool = False,
+    groups: int = 1,
 ) -> SparseTensor:
-    """A dense ``conv3d`` or ``conv_transpose3d`` on an unbounded grid, evaluated at some voxels.
+    """A dense ``conv3d`` or ``conv_transpose3d``, evaluated at some voxels.
 
     On each axis, output p reads input ``stride * p - padding + dilation * j`` for j below the
     kernel's size. In a transposed layer, input p writes to that output instead.
 
     The output voxels are `out_coords` if given. Otherwise stride 1 keeps the voxels and their
     order, a strided layer gives every p that reads some input, a transposed one returns to the
-    voxels that `x` came down from, and a generative one gives every voxel that an input writes to.
-    New voxels are sorted by (batch, x, y, z), and counting them synchronises once.
+    voxels that `x` came down from, and a generative one gives every voxel that an input reaches.
+    New voxels are sorted by (batch, x, y, z), and counting them synchronises once. If `x` has a
+    `shape`, those outside the dense layer's output are dropped.
 
     Args:
         x: the input, with Cin channels.
-        weight: (K, Cin, Cout), the offsets in a dense kernel's order, z fastest.
+        weight: (K, Cin / groups, Cout), the offsets in a dense kernel's order, z fastest.
         bias: (Cout,).
         kernel_size: one size or three; by default the cube root of K.
         stride: one or three, as are `padding` and `dilation`.
         padding: by default ``dilation * ((kernel_size - 1) // 2)``.
         transposed: whether to go from coarse to fine.
-        generative: whether a transposed layer makes new voxels.
+        generative: whether a transposed layer, or one of stride 1, makes new voxels.
         out_coords: (M, 4) distinct voxels in units of the output's stride, or a tensor on them.
         kernel_map: a map from :func:`kernel_map`, to use instead of the cache of `x`. A layer that
             makes new voxels needs them as `out_coords` too.
         residual: a tensor on the output voxels, added in the same pass.
         relu: whether to rectify the result, in the same pass.
+        groups: output channels read only their own group of the input's; Cin is depthwise.
 
     Example:
         >>> coords = torch.tensor([[0, 0, 0, 0], [0, 2, 0, 0]])
@@ -139,6 +146,7 @@ def conv3d(
                 [11.]])
     """
     volume = tensor("weight", weight, "K", "Cin", "Cout").shape[0]
+    groups = integer("groups", groups, 1)
     size = _cube_root(volume) if kernel_size is None else kernel_size
     geometry = make_geometry(size, stride, padding, dilation, transposed, generative)
     if volume != geometry.volume:
@@ -149,4 +157,4 @@ def conv3d(
         kernel_map, level = find_map(x, geometry, out_coords)
     else:
         level = _level_of_given_map(x, geometry, kernel_map, out_coords)
-    return convolve_to_level(x, level, kernel_map, weight, bias, residual, relu)
+    return convolve_to_level(x, level, kernel_map, weight, bias, residual, relu, groups)

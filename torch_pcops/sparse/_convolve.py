@@ -246,7 +246,7 @@ def convolve_into(
     _fill_output(*operands, table, plan, symmetric, adjoint, False, _uses_tf32(feats), False, out)
 
 
-def _autocast_dtype(feats: Tensor) -> torch.dtype | None:
+def autocast_dtype(feats: Tensor) -> torch.dtype | None:
     device = "cuda" if feats.is_cuda else "cpu"
     if torch.is_autocast_enabled(device) and feats.dtype in _AUTOCAST_TYPES:
         return torch.get_autocast_dtype(device)
@@ -255,7 +255,7 @@ def _autocast_dtype(feats: Tensor) -> torch.dtype | None:
 
 def autocast_operands(feats: Tensor, weight: Tensor, name: str = "weight") -> tuple[Tensor, Tensor]:
     """Both in the type to compute in. A float32 weight stays: the kernel narrows it."""
-    dtype = _autocast_dtype(feats)
+    dtype = autocast_dtype(feats)
     if dtype is not None and weight.dtype in _AUTOCAST_TYPES:
         if weight.dtype not in (dtype, torch.float32):
             weight = weight.to(dtype)
@@ -300,6 +300,6 @@ def convolve(
         bias = contiguous("bias", bias, "Cout")
     if residual is not None:
         residual = contiguous("residual", residual, "rows_out", "Cout")
-        if residual.dtype != feats.dtype and _autocast_dtype(feats):
+        if residual.dtype != feats.dtype and autocast_dtype(feats):
             residual = residual.to(feats.dtype)
     return _apply(feats, weight, bias, residual, kernel_map, False, bool(relu), outputs_first)

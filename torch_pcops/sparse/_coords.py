@@ -1,5 +1,6 @@
 """Operators on voxel coordinates: (N, 4) int32, the batch index first."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,12 @@ Links = tuple[Tensor, Tensor, Tensor]
 # The window in which a voxel meets only itself.
 POINT = (1, 1, 1, 1, 1, 1, 0, 0, 0, 1, 1, 1)
 
+MAX_ROWS = 2**31 - 2**16
+# From here on a radix sort beats the hash set and its sample sort, on an H100.
+_LEAST_SORTED_ROWS = 300_000
+
+_fill_box = raw("voxel_box")
+_fill_sorted = raw("voxel_sort")
 _fill_table = raw("voxel_table")
 _fill_counts = raw("voxel_count")
 _fill_links = raw("link_voxels")
@@ -93,6 +100,28 @@ def link_counted_voxels(
     return links
 
 
+def _sorts_faster(coords: Tensor) -> bool:
+    return coords.is_cuda and coords.shape[0] >= _LEAST_SORTED_ROWS
+
+
+def merge_by_sorting(coords: Tensor) -> Links | None:
+    """:func:`link_voxels` through `POINT` on a GPU, unless the voxels' box is empty or too large
+    for a 64-bit key. Synchronises twice.
+    """
+    box = coords.new_empty(2, 4)
+    _fill_box(coords, box)
+    low, complements = box.tolist()
+    high = [~word for word in complements]
+    spans = [max(last - first + 1, 0) for first, last in zip(low, high, strict=True)]
+    if not 0 < math.prod(spans) < 2**63:
+        return None
+    numbers, firsts = coords.new_empty(1, len(coords)), coords.new_empty(len(coords))
+    count = coords.new_empty(1)
+    _fill_sorted(coords, low, high, numbers[0], firsts, count)
+    firsts = firsts[: int(count)].clone()
+    return coords.index_select(0, firsts), firsts[None], numbers
+
+
 @operator(
     "link_voxels(Tensor coords, int[] window, bool transposed, bool checked, int[] shape=[],"
     " bool duplicates=False) -> (Tensor, Tensor, Tensor)"
@@ -115,16 +144,24 @@ def link_voxels(
         (K, N) voxel that each row reaches. -1 is none.
     """
     coords = contiguous("coords", coords, "N", "4")
+    merges = not (checked or shape) and tuple(window) == POINT
+    if merges and _sorts_faster(coords) and (links := merge_by_sorting(coords)):
+        return links
     (count,) = count_voxels(coords, window, transposed, 1, shape)
     return link_counted_voxels(coords, window, transposed, checked, count, shape, duplicates)
 
 
 @link_voxels.fake
 def _(coords: Tensor, window: Sequence[int], transposed: bool, checked: bool, *_: Any) -> Links:
-    count: Any = torch.library.get_ctx().new_dynamic_size()
+    count: Any = torch.library.get_ctx().new_dynamic_size(max=MAX_ROWS)
     return link_counted_voxels(coords, window, transposed, checked, count)
 
 
-def check_voxels(coords: Tensor, shape: Sequence[int] = ()) -> None:
-    """Reports duplicates, and coordinates beyond the limits or outside `shape`."""
-    voxel_table(coords, coords[:0], POINT, False, False, shape)
+def check_voxels(coords: Tensor) -> None:
+    """Reports duplicates and coordinates beyond the limits."""
+    voxel_table(coords, coords[:0], POINT, False)
+
+
+def check_inside(coords: Tensor, shape: Sequence[int]) -> None:
+    """Reports voxels outside a grid."""
+    voxel_table(coords, coords[:0], POINT, False, True, shape)

@@ -1,54 +1,101 @@
 """Between rows of features and dense volumes."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import Function
+from torch.compiler import is_compiling
 
-from torch_pcops._core.arguments import integer, tensor
+from torch_pcops._core.arguments import contiguous, integer, tensor
 from torch_pcops._core.faults import raise_faults
+from torch_pcops._core.operator import operator, raw
 from torch_pcops.sparse._coords import check_voxels
 from torch_pcops.sparse._geometry import Triple, triple
+from torch_pcops.sparse._levels import Level
+
+_copy = raw("voxel_volume")
 
 
 def _origin(origin: Any) -> Triple:
     return triple("origin", origin, -(2**30), 2**30 - 1)
 
 
-def _extent(coords: Tensor, origin: Triple, crops: bool) -> list[int]:
-    """The batch size and shape that reach from `origin` to the last voxel."""
+@operator("to_volume(Tensor feats, Tensor coords, int[] origin, SymInt[] box) -> Tensor")
+def _scatter(feats: Tensor, coords: Tensor, origin: Sequence[int], box: Sequence[int]) -> Tensor:
+    feats, coords = contiguous("feats", feats, "N", "C"), contiguous("coords", coords, "N", "4")
+    volume = feats.new_zeros(box[0], feats.shape[1], *box[1:])
+    _copy(feats, coords, origin, False, volume)
+    return volume
+
+
+@operator("from_volume(Tensor volume, Tensor coords, int[] origin) -> Tensor")
+def _gather(volume: Tensor, coords: Tensor, origin: Sequence[int]) -> Tensor:
+    volume = contiguous("volume", volume, "B", "C", "X", "Y", "Z")
+    coords = contiguous("coords", coords, "N", "4")
+    feats = volume.new_empty(coords.shape[0], volume.shape[1])
+    _copy(volume, coords, origin, True, feats)
+    return feats
+
+
+@_scatter.gradient
+class _ScatterFunction(Function):
+    @staticmethod
+    def forward(ctx: Any, *args: Any) -> Tensor:
+        _, coords, ctx.origin, _ = args
+        ctx.save_for_backward(coords)
+        return _scatter(*args)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return _gather(grad, *ctx.saved_tensors, ctx.origin), None, None, None
+
+
+@_gather.gradient
+class _GatherFunction(Function):
+    @staticmethod
+    def forward(ctx: Any, volume: Tensor, coords: Tensor, origin: Sequence[int]) -> Tensor:
+        ctx.save_for_backward(coords)
+        ctx.origin, ctx.box = origin, (volume.shape[0], *volume.shape[2:])
+        return _gather(volume, coords, origin)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return _scatter(grad, *ctx.saved_tensors, ctx.origin, ctx.box), None, None
+
+
+def _extent(coords: Tensor, origin: Triple) -> list[int]:
+    """The shape that reaches from `origin` to the last voxel."""
     if coords.shape[0] == 0:
-        return [0, 0, 0, 0]
-    low, high = torch.stack(coords.aminmax(dim=0)).tolist()
+        return [0, 0, 0]
+    low, high = torch.stack(coords[:, 1:].aminmax(dim=0)).tolist()
     raise_faults(coords.device)
-    if not crops and any(x < first for x, first in zip(low[1:], origin, strict=True)):
-        raise ValueError(
-            f"origin must be at most {tuple(low[1:])} to hold every voxel, got {origin}"
-        )
-    return [last - first + 1 for last, first in zip(high, (0, *origin), strict=True)]
+    if any(x < first for x, first in zip(low, origin, strict=True)):
+        raise ValueError(f"origin must be at most {tuple(low)} to hold every voxel, got {origin}")
+    return [last - first + 1 for last, first in zip(high, origin, strict=True)]
 
 
-def to_volume(feats: Tensor, coords: Tensor, shape: Any, origin: Any, batch_size: Any) -> Tensor:
-    origin = _origin(origin)
+def to_volume(feats: Tensor, level: Level, shape: Any, origin: Any, batch_size: Any) -> Tensor:
+    coords, origin = level.coords, _origin(origin)
     check_voxels(coords)
-    if shape is None or batch_size is None:
-        extent = _extent(coords, origin, shape is not None)
-        shape = extent[1:] if shape is None else shape
-        batch_size = extent[0] if batch_size is None else batch_size
+    if shape is None:
+        shape = level.shape if level.shape and origin == (0, 0, 0) else _extent(coords, origin)
+    if batch_size is None:
+        batch_size = level.count_clouds()
+        raise_faults(coords.device)
+    elif level.batch_size is not None:
+        integer("batch_size", batch_size, level.batch_size)
     box = integer("batch_size", batch_size), *triple("shape", shape, 0, 2**31)
-    cells, channels = box[1] * box[2] * box[3], feats.shape[1]
-    size = box[0] * channels * cells
+    cells = box[1] * box[2] * box[3]
+    size = box[0] * feats.shape[1] * cells
     if type(size) is int and max(size, box[0] * cells, cells) >= 2**56:
         raise ValueError(f"the volume must have fewer than 2^56 elements, got a box of {box}")
-    batch = coords[:, 0].long()
-    place, inside = batch * channels, (batch >= 0) & (batch < box[0])
-    for axis in (1, 2, 3):
-        x = coords[:, axis].long() - origin[axis - 1]
-        place, inside = place * box[axis] + x, inside & (x >= 0) & (x < box[axis])
-    # One spare element takes the voxels outside the box.
-    places = place[:, None] + torch.arange(channels, device=coords.device) * cells
-    volume = feats.new_zeros(size + 1).index_put_((places.where(inside[:, None], size),), feats)
-    return volume[:size].view(box[0], channels, *box[1:])
+    if not is_compiling() and coords.is_inference():
+        coords = coords.clone()  # autograd cannot save it
+    if feats.is_complex():
+        return torch.complex(*(_scatter(x, coords, origin, box) for x in (feats.real, feats.imag)))
+    return _scatter(feats, coords, origin, box)
 
 
 def from_volume(volume: Any, mask: Any, origin: Any) -> tuple[Tensor, Tensor]:

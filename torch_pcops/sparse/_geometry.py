@@ -57,6 +57,8 @@ class Geometry(NamedTuple):
 
 def per_axis(name: str, value: Any) -> tuple[Any, Any, Any]:
     """`value` for each of three axes, unless it is a sequence of three already."""
+    if not isinstance(value, (int, float, tuple, list)) and hasattr(value, "tolist"):
+        value = value.tolist()
     if not isinstance(value, (tuple, list)):
         return value, value, value
     if len(value) != 3:
@@ -69,8 +71,8 @@ def triple(name: str, value: Any, low: int, high: int) -> Triple:
     return integer(name, x, low, high), integer(name, y, low, high), integer(name, z, low, high)
 
 
-def _constants(name: str, value: Any, low: int = 1, high: int = _MAX_STEP) -> Triple:
-    """A window names its map in a cache, so tracing must not leave it symbolic."""
+def constant_triple(name: str, value: Any, low: int = 1, high: int = _MAX_STEP) -> Triple:
+    """Windows and grids name maps in a cache, so tracing must not leave them symbolic."""
     x, y, z = triple(name, value, low, high)
     return index(x), index(y), index(z)
 
@@ -83,14 +85,14 @@ def _checked_geometry(
     transposed: bool,
     generative: bool,
 ) -> Geometry:
-    size = _constants("kernel_size", kernel_size, 1, _MAX_VOLUME)
+    size = constant_triple("kernel_size", kernel_size, 1, _MAX_VOLUME)
     volume = size[0] * size[1] * size[2]
     if volume > _MAX_VOLUME:
         raise ValueError(f"kernel_size must have at most {_MAX_VOLUME} offsets, got {size}")
-    stride, dilation = _constants("stride", stride), _constants("dilation", dilation)
+    stride, dilation = constant_triple("stride", stride), constant_triple("dilation", dilation)
     if padding is None:
         padding = [d * ((k - 1) // 2) for k, d in zip(size, dilation, strict=True)]
-    padding = _constants("padding", padding, 0, _MAX_PADDING)
+    padding = constant_triple("padding", padding, 0, _MAX_PADDING)
     window = (*size, *stride, *padding, *dilation)
     if transposed:
         key = f"{'generate' if generative else 'up'}{window}"

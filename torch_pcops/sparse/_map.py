@@ -9,6 +9,7 @@ from torch import Tensor
 from torch_pcops._core.arguments import contiguous, integer
 from torch_pcops._core.operator import is_eager, operator, raw
 from torch_pcops._core.torch_internals import register_container
+from torch_pcops.sparse._kept import Kept, kept_value
 
 Allocator = Callable[[Tensor, int], Tensor]
 
@@ -61,9 +62,9 @@ class _Derived:
     """
 
     def __init__(self) -> None:
-        self.table: Tensor | None = None
-        self.plan: Tensor | None = None
-        self.pairs: Tensor | None = None
+        self.table: Kept[Tensor] | None = None
+        self.plan: Kept[Tensor] | None = None
+        self.pairs: Kept[Tensor] | None = None
 
 
 class KernelMap:
@@ -103,7 +104,7 @@ class KernelMap:
         # rows_in travels as the shape of an empty tensor, which export can keep symbolic.
         self._inputs = inputs
         self._own, self._other = _Derived(), _Derived()
-        self._transposed: KernelMap | None = None
+        self._transposed: Kept[KernelMap] | None = None
 
     @property
     def symmetric(self) -> bool:
@@ -131,16 +132,17 @@ class KernelMap:
 
     def transposed(self) -> "KernelMap":
         """The map of the transposed convolution: the same pairs, from outputs to inputs."""
-        if self._transposed is not None:
-            return self._transposed
-        table = self._other.table
+        transposed = kept_value(self._transposed)
+        if transposed is not None:
+            return transposed
+        table = kept_value(self._other.table)
         if table is None:
             table = _reverse(self.table, self.rows_in)
         transposed = KernelMap(table, self.rows_out, symmetric=self.symmetric)
         if self._may_keep(table):
-            self._own.table, self._other.table = self.table, table
+            self._own.table, self._other.table = Kept(self.table), Kept(table)
             transposed._own, transposed._other = self._other, self._own
-            self._transposed = transposed
+            self._transposed = Kept(transposed)
         return transposed
 
     def __getstate__(self) -> dict[str, Any]:
@@ -170,36 +172,36 @@ class KernelMap:
 
     def _plan(self) -> Tensor | None:
         """The order in which a GPU takes the rows, with their neighbours."""
-        plan = self._own.plan
+        plan = kept_value(self._own.plan)
         if plan is None and self.table.is_cuda:
             build = _new_plan if is_eager(self.table) else _plan
             plan = build(self.table, self.rows_in)
             if self._may_keep(plan):
-                self._own.plan = plan
+                self._own.plan = Kept(plan)
         return plan
 
     def _pairs(self) -> Tensor | None:
         """Each offset's list of pairs, for the weight gradient on a GPU."""
-        pairs = self._own.pairs
+        pairs = kept_value(self._own.pairs)
         if pairs is None and self.table.is_cuda:
             build = _new_pairs if is_eager(self.table) else _pairs
             pairs = build(self.table, self.rows_in, self.symmetric)
             if self._may_keep(pairs):
-                self._own.pairs = pairs
+                self._own.pairs = Kept(pairs)
         return pairs
 
 
 def map_with_reverse(table: Tensor, reverse: Tensor) -> KernelMap:
     """A map whose transpose's table is known already."""
     kernel_map = KernelMap(table, reverse.shape[1])
-    kernel_map._other.table = reverse
+    kernel_map._other.table = Kept(reverse)
     return kernel_map
 
 
 def map_with_plan(table: Tensor, rows_in: int, symmetric: bool, plan: Tensor | None) -> KernelMap:
     """A map put together again from the arguments of a traced convolution."""
     kernel_map = KernelMap(table, rows_in, symmetric=symmetric)
-    kernel_map._own.plan = plan
+    kernel_map._own.plan = None if plan is None else Kept(plan)
     return kernel_map
 
 

@@ -1,14 +1,14 @@
 """The native layers' cache policy: which voxels a layer outputs, and when its map is reused."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch.compiler import is_compiling
 
-from torch_pcops.sparse._build_map import map_between, map_to_new_voxels
-from torch_pcops.sparse._coords import as_coords
-from torch_pcops.sparse._geometry import Geometry
+from torch_pcops.sparse._build_map import map_between, map_to_cells, map_to_new_voxels
+from torch_pcops.sparse._coords import as_coords, check_inside, count_voxels
+from torch_pcops.sparse._geometry import Geometry, Triple
 from torch_pcops.sparse._levels import CachedMap, Level, MapCache, Stride
 from torch_pcops.sparse._map import KernelMap
 from torch_pcops.sparse._tensor import SparseTensor, require_sparse
@@ -26,26 +26,60 @@ def _output_stride(source: Level, geometry: Geometry) -> Stride:
     return _scaled(x, a, up), _scaled(y, b, up), _scaled(z, c, up)
 
 
-def given_coords(out_coords: Any) -> Tensor:
-    if isinstance(out_coords, SparseTensor):
-        return out_coords.coords
-    return as_coords("out_coords", out_coords)
+def _output_shape(source: Level, geometry: Geometry) -> Triple | None:
+    if source.shape is None:
+        return None
+    shape = geometry.output_shape(source.shape)
+    if 0 in shape:
+        raise ValueError(
+            f"x's shape {source.shape} is too small for kernel_size {geometry.kernel_size}, "
+            f"padding {geometry.padding} and dilation {geometry.dilation}"
+        )
+    return shape
 
 
-def known_level(source: Level, geometry: Geometry, given: Tensor | None) -> Level | None:
+def given_level(source: Level, geometry: Geometry, out_coords: Any) -> Level | None:
+    """`out_coords` as a level, which only carries them to `known_level`."""
+    if out_coords is None:
+        return None
+    stride = _output_stride(source, geometry)
+    if not isinstance(out_coords, SparseTensor):
+        return Level(as_coords("out_coords", out_coords), stride)
+    if out_coords.stride != stride:
+        raise ValueError(
+            f"out_coords must have the output's stride {stride}, got {out_coords.stride}: "
+            "pass its .coords if they are in those units"
+        )
+    return out_coords._level
+
+
+def _onto_given(source: Level, geometry: Geometry, given: Level, former: Level | None) -> Level:
+    """`former` is the ancestor of the same stride, if there is one."""
+    coords, step = given.coords, geometry.key + "@"
+    if former is not None:
+        level = former.successor(coords, step)
+    else:
+        level = source.child(coords, given.stride, step, _output_shape(source, geometry))
+    if given.shape is not None:
+        level.shape = given.shape
+    elif level.shape is not None:
+        check_inside(coords, level.shape)
+    return level
+
+
+def known_level(source: Level, geometry: Geometry, given: Level | None) -> Level | None:
     """The output voxels, unless they have to be computed."""
     if given is None and geometry.generative:
         return None
     if given is None and not geometry.transposed:
         return source if geometry.stride == _UNIT else None
     stride = _output_stride(source, geometry)
-    level: Level | None = source
-    while level is not None:
-        if level.stride == stride and (given is None or level.coords is given):
+    alike = [level for level in source.lineage() if level.stride == stride]
+    for level in alike:
+        if given is None or level.coords is given.coords:
             return level
-        level = level.parent
     if given is not None:
-        return Level(given, stride, source.path + geometry.key + "@", source)
+        return _onto_given(source, geometry, given, alike[0] if alike else None)
     raise ValueError(
         f"a transposed layer returns to the voxels of stride {stride}, but this tensor has not "
         "come down from any: pass out_coords, or set generative=True to make new voxels"
@@ -58,14 +92,17 @@ def _downward_map(fine: Level, coarse: Level, geometry: Geometry) -> KernelMap:
 
 def _to_new_voxels(source: Level, geometry: Geometry) -> CachedMap:
     counts = () if is_compiling() else source.counts(geometry.key)
-    voxels, kernel_map, later_counts = map_to_new_voxels(source.coords, geometry, counts)
-    target = Level(voxels, _output_stride(source, geometry), source.path + geometry.key, source)
+    shape = _output_shape(source, geometry)
+    voxels, kernel_map, later_counts = map_to_new_voxels(
+        source.coords, geometry, counts, shape=shape
+    )
+    target = source.child(voxels, _output_stride(source, geometry), geometry.key, shape)
     if later_counts:
         target.keep_counts(geometry.key, later_counts)
     return CachedMap(source, target, kernel_map)
 
 
-def _build(source: Level, geometry: Geometry, given: Tensor | None, cache: MapCache) -> CachedMap:
+def _build(source: Level, geometry: Geometry, given: Level | None, cache: MapCache) -> CachedMap:
     target = known_level(source, geometry, given)
     if target is None:
         return _to_new_voxels(source, geometry)
@@ -77,27 +114,65 @@ def _build(source: Level, geometry: Geometry, given: Tensor | None, cache: MapCa
     return CachedMap(source, target, _downward_map(target, source, geometry).transposed())
 
 
+def _cached(x: SparseTensor, step: str, given: Level | None = None) -> CachedMap | None:
+    found = x._maps.get(x._level.path + step)
+    if found is None or found.source is not x._level:
+        return None
+    same_target = given is None or found.target.coords is given.coords
+    return found if same_target and found.is_current() else None
+
+
+def _store(x: SparseTensor, step: str, build: Callable[..., CachedMap], *args: Any) -> CachedMap:
+    if not is_compiling() and torch.is_inference_mode_enabled():
+        # A map outlives the call, and may next serve a pass that records gradients.
+        with torch.inference_mode(False):
+            found = build(x._level, *args)
+    else:
+        found = build(x._level, *args)
+    if type(found.kernel_map.table) is type(x.coords):  # or a tracer's fake would stay behind
+        x._maps[x._level.path + step] = found
+    return found
+
+
+def has_map(x: SparseTensor, geometry: Geometry) -> bool:
+    return _cached(x, geometry.key) is not None
+
+
 def find_map(
     x: SparseTensor, geometry: Geometry, out_coords: Any = None
 ) -> tuple[KernelMap, Level]:
     """The map of a layer applied to `x`, and the layer's output voxels."""
     require_sparse("x", x)
-    source, cache, given = x._level, x._maps, None
-    key = source.path + geometry.key
+    given, step = None, geometry.key
     if out_coords is not None:
-        given, key = given_coords(out_coords), key + "@"
-    found = cache.get(key)
-    if (
-        found is None
-        or found.source is not source
-        or (given is not None and found.target.coords is not given)
-        or not found.is_current()
-    ):
-        if not is_compiling() and torch.is_inference_mode_enabled():
-            # A map outlives the call, and may next serve a pass that records gradients.
-            with torch.inference_mode(False):
-                found = _build(source, geometry, given, cache)
-        else:
-            found = _build(source, geometry, given, cache)
-        cache[key] = found
+        given, step = given_level(x._level, geometry, out_coords), step + "@"
+    found = _cached(x, step, given)
+    if found is None:
+        found = _store(x, step, _build, geometry, given, x._maps)
     return found.kernel_map, found.target
+
+
+def _to_cells(source: Level, geometry: Geometry, step: str) -> CachedMap:
+    shape = _output_shape(source, geometry)
+    voxels, cells = map_to_cells(source.coords, geometry, shape)
+    return CachedMap(
+        source, source.child(voxels, _output_stride(source, geometry), step, shape), cells
+    )
+
+
+def find_cells(x: SparseTensor, geometry: Geometry) -> tuple[KernelMap, Level]:
+    """As `find_map`, with the map of :func:`map_to_cells`."""
+    step = geometry.key + "cells"
+    found = _cached(x, step)
+    if found is None:
+        found = _store(x, step, _to_cells, geometry, step)
+    return found.kernel_map, found.target
+
+
+def count_outputs(x: SparseTensor, geometry: Geometry, out_coords: Any) -> int:
+    """How many voxels a layer gives, without building its map."""
+    level = known_level(x._level, geometry, given_level(x._level, geometry, out_coords))
+    if level is not None:
+        return level.coords.shape[0]
+    shape = _output_shape(x._level, geometry) or ()
+    return count_voxels(x.coords, geometry.window, geometry.transposed, 1, shape)[0]

@@ -13,12 +13,17 @@ def pack(level: Level, cache: MapCache) -> tuple[list[Tensor], list[KernelMap], 
     numbers: dict[Level, int] = {}
     level_rows = []
 
-    def number(level: Level) -> int:
-        if level not in numbers:
-            parent = None if level.parent is None else number(level.parent)
-            numbers[level] = len(numbers)
-            level_rows.append((level.stride, level.path, parent))
-        return numbers[level]
+    def number(last: Level) -> int:
+        for level in reversed(last.lineage()):
+            if level not in numbers:
+                parent = None if level.parent is None else numbers[level.parent]
+                numbers[level] = len(numbers)
+                # An exported program compares this text, so the first release's must not change.
+                grid = level.shape, level.batch_size
+                level_rows.append(
+                    (level.stride, level.path, parent, *(() if grid == (None, None) else grid))
+                )
+        return numbers[last]
 
     own = number(level)
     kept = [(key, entry) for key, entry in sorted(cache.items()) if entry.is_current()]
@@ -30,9 +35,11 @@ def pack(level: Level, cache: MapCache) -> tuple[list[Tensor], list[KernelMap], 
 def unpack(coords: list[Tensor], maps: list[KernelMap], layout: str) -> tuple[Level, MapCache]:
     own, level_rows, map_rows = json.loads(layout)
     levels: list[Level] = []
-    for voxels, (stride, path, parent) in zip(coords, level_rows, strict=True):
+    for voxels, (stride, path, number, *grid) in zip(coords, level_rows, strict=True):
+        shape, batch_size = grid or (None, None)
+        parent = None if number is None else levels[number]
         levels.append(
-            Level(voxels, tuple(stride), path, None if parent is None else levels[parent])
+            Level(voxels, tuple(stride), path, parent, shape and tuple(shape), batch_size)
         )
     return levels[own], {
         key: CachedMap(levels[source], levels[target], kernel_map)

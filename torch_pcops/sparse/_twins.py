@@ -60,7 +60,7 @@ class TwinMap(KernelMap):
         ordinary, twins = self._resolved
         if twins is None:
             if ordinary.symmetric:
-                ordinary._own.plan = self._plan()
+                ordinary._own.plan = self._own.plan
             return ordinary, grad
         sums = reduce_scattered(grad.index_select(0, twins.rows), twins.groups, twins.count)
         return ordinary, torch.cat([grad, sums])

@@ -24,18 +24,19 @@ PCOPS_INLINE double grid_position(const pcops_grid_points* grid, int64_t p, int 
   return (grid->dtype == PCOPS_F64 ? x / size : (float)x / (float)size) / grid->stride[axis];
 }
 
-PCOPS_INLINE voxel cell_of_point(const pcops_voxel_cells_args* a, int64_t p,
-                                 pcops_fault_flag fault) {
+PCOPS_INLINE voxel cell_of_point(const pcops_voxel_cells_args* a, const voxel_grid* bounds,
+                                 int64_t p, pcops_fault_flag fault) {
   const int64_t batch = a->batch.data ? pcops_index_at(a->batch, p) : 0;
   bool valid = batch >= 0 && batch < PCOPS_VOXEL_LIMIT;
   voxel cell = {{(int32_t)batch, 0, 0, 0}};
   for (int axis = 0; axis < 3; axis++) {
     if (!isfinite(real_at(a->grid.dtype, a->grid.points, p * 3 + axis))) return no_voxel();
     const double x = floor(grid_position(&a->grid, p, axis));
+    if (bounds->bounded && !(x >= 0 && x < bounds->shape[axis])) return no_voxel();
     valid = valid && x >= -(double)PCOPS_VOXEL_LIMIT && x < (double)PCOPS_VOXEL_LIMIT;
     if (valid) cell.at[axis + 1] = (int32_t)x;
   }
-  if (!valid) pcops_report(fault, PCOPS_FAULT_COORDINATE);
+  if (!valid) pcops_report_row(fault, PCOPS_FAULT_COORDINATE, p);
   return valid ? cell : no_voxel();
 }
 

@@ -17,7 +17,10 @@ static void cells_chunk(void* state, int64_t begin, int64_t end, int worker) {
   (void)worker;
   const cells_job* job = state;
   const pcops_voxel_cells_args a = *job->args;
-  for (int64_t p = begin; p < end; p++) voxel_store(a.cells, p, cell_of_point(&a, p, job->fault));
+  const voxel_grid bounds = voxel_grid_of(a.shape);
+  for (int64_t p = begin; p < end; p++) {
+    voxel_store(a.cells, p, cell_of_point(&a, &bounds, p, job->fault));
+  }
 }
 
 pcops_status PCOPS_VARIANT(pcops_voxel_cells)(pcops_context* ctx, const pcops_voxel_cells_args* a) {

@@ -8,9 +8,10 @@ namespace {
 constexpr int kThreads = 256;
 
 __global__ void __launch_bounds__(kThreads)
-    find_cells(const pcops_voxel_cells_args a, const pcops_fault_flag fault) {
+    find_cells(const pcops_voxel_cells_args a, const voxel_grid bounds,
+               const pcops_fault_flag fault) {
   for (int64_t p = thread_index(); p < a.grid.count; p += thread_count()) {
-    voxel_store(a.cells, p, cell_of_point(&a, p, fault));
+    voxel_store(a.cells, p, cell_of_point(&a, &bounds, p, fault));
   }
 }
 
@@ -22,7 +23,8 @@ __global__ void __launch_bounds__(kThreads) weigh_corners(const pcops_voxel_weig
 
 extern "C" pcops_status pcops_voxel_cells_cuda(pcops_context* ctx,
                                                const pcops_voxel_cells_args* a) {
-  return launch(ctx, find_cells, {blocks_for(a->grid.count, kThreads), kThreads}, *a, ctx->fault);
+  return launch(ctx, find_cells, {blocks_for(a->grid.count, kThreads), kThreads}, *a,
+                voxel_grid_of(a->shape), ctx->fault);
 }
 
 extern "C" pcops_status pcops_voxel_weights_cuda(pcops_context* ctx,
