@@ -45,6 +45,9 @@ def read_scan(scan: Path, labels: Path) -> tuple[Tensor, Tensor]:
         raise ValueError(f"{scan} has {len(points)} points, but {labels} has {len(classes)} labels")
     if not (np.abs(points) < 1e5).all():
         raise ValueError(f"{scan} is not a scan: it has values that are huge or not finite")
+    # Small integers, such as a mask's, read as zeros and subnormal numbers.
+    if (np.abs(points[:, :3]) < np.finfo(np.float32).tiny).all():
+        raise ValueError(f"{scan} is not a scan: it holds zeros or integers, not float32 points")
     if not classes.any():
         raise ValueError(f"{labels} has no labelled point")
     return torch.from_numpy(points), torch.from_numpy(classes.astype(np.int64))
