@@ -110,6 +110,23 @@ def test_example_explains_bad_files(run_example, capsys, files, which, size, mes
     assert re.search(message, capsys.readouterr().err)
 
 
+def test_example_refuses_a_mask_as_a_scan(run_example, capsys, files):
+    (np.arange(4000, dtype=np.int64) % 2).tofile(files[0])
+    with pytest.raises(SystemExit):
+        run_example("--scan", files[0], "--labels", files[1])
+    assert "scan.bin is not a scan" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_the_decoder_learns_to_complete_shapes(device, monkeypatch, capsys):
+    example = str(Path(EXAMPLE).with_name("complete_shapes.py"))
+    options = "--size 16 --steps 80 --batch-size 4" + " --cpu" * (device.type == "cpu")
+    monkeypatch.setattr(sys, "argv", [example, *options.split()])
+    runpy.run_path(example, run_name="__main__")
+    found = re.search(r"([\d.]+) as seen, ([\d.]+) completed", capsys.readouterr().out)
+    assert float(found[2]) > float(found[1]) + 0.05
+
+
 @pytest.mark.slow
 def test_example_runs_under_torchrun(device):
     processes, flags = (
