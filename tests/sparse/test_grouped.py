@@ -16,9 +16,9 @@ def block_diagonal(weight, groups):
 def check(device, dtype, groups, width_in, width_out, stride, count):
     """Small integers keep every sum exact, up to its final rounding."""
     coords = random_voxels(count, round(count ** (1 / 3) / 2) + 1)
-    voxels = kernel_map(SparseTensor(torch.empty(len(coords), 0), coords), (3, 1, 5), stride)[1]
+    voxels = kernel_map(SparseTensor(torch.empty(len(coords), 0), coords), (3, 3, 5), stride)[1]
     channels = groups * width_out
-    shapes = (len(coords), groups * width_in), (15, width_in, channels), (channels,)
+    shapes = (len(coords), groups * width_in), (45, width_in, channels), (channels,)
     *operands, grad = (torch.randint(-2, 3, s) for s in (*shapes, *[(len(voxels), channels)] * 2))
 
     def results(device, dtype, grouped):
@@ -28,7 +28,7 @@ def check(device, dtype, groups, width_in, width_out, stride, count):
             SparseTensor(feats, coords.to(device)),
             weight if grouped else block_diagonal(weight, groups),
             bias,
-            (3, 1, 5),
+            (3, 3, 5),
             stride,
             residual=voxels.to(device).with_feats(added),
             relu=True,

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from torch_pcops._core.arguments import contiguous
 from torch_pcops._core.operator import operator, raw
+from torch_pcops._ops.rows.gather import gather_rows
 
 Links = tuple[Tensor, Tensor, Tensor]
 
@@ -17,7 +18,7 @@ POINT = (1, 1, 1, 1, 1, 1, 0, 0, 0, 1, 1, 1)
 
 MAX_ROWS = 2**31 - 2**16
 # From here on a radix sort beats the hash set and its sample sort, on an H100.
-_LEAST_SORTED_ROWS = 300_000
+_LEAST_SORTED_ROWS = 400_000
 
 _fill_box = raw("voxel_box")
 _fill_sorted = raw("voxel_sort")
@@ -119,7 +120,7 @@ def merge_by_sorting(coords: Tensor) -> Links | None:
     count = coords.new_empty(1)
     _fill_sorted(coords, low, high, numbers[0], firsts, count)
     firsts = firsts[: int(count)].clone()
-    return coords.index_select(0, firsts), firsts[None], numbers
+    return gather_rows(coords, firsts), firsts[None], numbers
 
 
 @operator(

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
+from torch_pcops._ops.rows.gather import gather_rows
 from torch_pcops._ops.rows.reduce import pool_rows, reduce_scattered
 from torch_pcops.sparse._geometry import Geometry
 from torch_pcops.sparse._map import KernelMap
@@ -40,7 +41,7 @@ def _pool_cells(x: SparseTensor, geometry: Geometry, reduce: str) -> SparseTenso
     if reduce == "max" and torch.is_grad_enabled() and feats.requires_grad:
         # The first row among equal maxima gets the gradient, and must be the window's first.
         order = _places_in_windows(x.coords, geometry).argsort()
-        feats, table = feats.index_select(0, order), table[:, order]
+        feats, table = gather_rows(feats, order), table[:, order]
     return x._on(level, reduce_scattered(feats, table, cells.rows_in, None, reduce))
 
 

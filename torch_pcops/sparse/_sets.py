@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from torch_pcops._ops.rows.reduce import reduce_gathered, reduce_scattered
+from torch_pcops._ops.rows.gather import gather_rows
+from torch_pcops._ops.rows.reduce import reduce_scattered
 from torch_pcops.sparse._assemble import first_of, require_alike
 from torch_pcops.sparse._coords import POINT, as_coords, link_voxels, voxel_table
 from torch_pcops.sparse._tensor import SparseTensor, require_sparse
@@ -20,8 +21,7 @@ def merge_rows(feats: Tensor, first: Tensor, inverse: Tensor, reduce: str) -> Te
     """Pools rows into the voxels that :func:`link_voxels` found for them through `POINT`."""
     if reduce != "first":
         return reduce_scattered(feats, inverse, first.shape[1], reduce=reduce)
-    labels = not (feats.is_floating_point() or feats.is_complex())
-    return feats[first[0]] if labels else reduce_gathered(feats, first)
+    return gather_rows(feats, first[0])
 
 
 def _merged(like: SparseTensor, feats: Tensor, coords: Tensor, reduce: str) -> SparseTensor:

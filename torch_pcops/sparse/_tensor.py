@@ -12,6 +12,7 @@ from torch.compiler import is_compiling
 
 from torch_pcops._core.arguments import tensor
 from torch_pcops._core.torch_internals import register_container
+from torch_pcops._ops.rows.gather import gather_rows
 from torch_pcops.sparse._coords import as_coords, check_inside
 from torch_pcops.sparse._dense import to_volume
 from torch_pcops.sparse._geometry import IntOrTriple, Triple, constant_triple, per_axis
@@ -160,7 +161,10 @@ class SparseTensor:
         """Each cloud alone, at batch index 0: the inverse of :func:`collate`. Synchronises."""
         clouds, (batch, order) = self.count_clouds(), self.coords[:, 0].sort(stable=True)
         sizes = batch.bincount(minlength=clouds).tolist()
-        coords, feats = self.coords[order], self._checked(self.feats).index_select(0, order)
+        coords, feats = (
+            gather_rows(self.coords, order),
+            gather_rows(self._checked(self.feats), order),
+        )
         coords[:, 0] = 0
         parts = zip(feats.split(sizes), coords.split(sizes), strict=True) if sizes else ()
         return [on_level(Level(c.clone(), self.stride, shape=self.shape), f) for f, c in parts]
@@ -187,9 +191,7 @@ class SparseTensor:
                 f"got {tuple(mask.shape)} on {mask.device}"
             )
         rows = mask.nonzero()[:, 0]
-        pruned = self._replaced(
-            self.coords.index_select(0, rows), feats.index_select(0, rows), "[]"
-        )
+        pruned = self._replaced(gather_rows(self.coords, rows), gather_rows(feats, rows), "[]")
         if self._level.batch_size is None and not is_compiling():
             pruned._level.batch_size = self.count_clouds()
         return pruned

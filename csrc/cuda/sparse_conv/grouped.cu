@@ -51,46 +51,60 @@ __device__ void check_entries(const pcops_neighbor_table& map, int (&rows)[kCoun
   if (faulty) pcops_report(fault, PCOPS_FAULT_PAIR);
 }
 
+// Which of up to 32 offsets a row reads at. Most have no voxel, and are then never visited.
+__device__ unsigned present_offsets(const int32_t* entries, int64_t pitch, int count) {
+  unsigned mask = 0;
+#pragma unroll 9
+  for (int k = 0; k < count; k++, entries += pitch) mask |= unsigned{__ldg(entries) != -1} << k;
+  return mask;
+}
+
 template <typename L>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 4)
     convolve_packs(const __grid_constant__ pcops_grouped_conv_args a, pcops_fault_flag fault) {
   using T = typename L::T;
   using Stored = typename L::Stored;
   using Sums = typename L::Sums;
-  constexpr int kBatch = L::kInputs > 2 ? 3 : 9;  // gathers in flight
+  constexpr int kBatch = L::kInputs > 2 ? 2 : 4;  // gathers in flight
   const pcops_neighbor_table& map = a.layer.map;
   const int packs = channels_of(a.layer) / L::kPack, offsets = static_cast<int>(map.offsets);
   const int width = L::kGroup > 0 ? L::kGroup : static_cast<int>(a.layer.width_in);
-  const int64_t pitch = a.layer.groups * width / L::kPack;
+  const int pitch = static_cast<int>(a.layer.groups) * width / L::kPack;
   const int64_t index = thread_index(), o = index / packs;
   if (o >= map.rows_out) return;
   const int pack = static_cast<int>(index - o * packs);
   const Stored* feats = inputs_of<L>(a.layer, pack);
   Sums sums = {};
-  for (int first = 0; first < offsets; first += kBatch) {
-    int rows[kBatch];
+  for (int first = 0; first < offsets; first += 32) {
+    const int32_t* entries = map.table + first * map.rows_out + o;
+    for (unsigned left = present_offsets(entries, map.rows_out, min(offsets - first, 32));
+         left != 0;) {
+      int ks[kBatch], rows[kBatch];
 #pragma unroll
-    for (int b = 0; b < kBatch; b++) {
-      rows[b] = first + b < offsets ? __ldg(map.table + (first + b) * map.rows_out + o) : -1;
-    }
-    check_entries(map, rows, fault);
-    for (int step = 0; step < width; step += L::kInputs) {
-      Stored x[kBatch];
-#pragma unroll
-      for (int b = 0; b < kBatch; b++) {
-        if (rows[b] >= 0) x[b] = feats[rows[b] * pitch + step];
+      for (int b = 0; b < kBatch; b++, left &= left - 1) {
+        ks[b] = __ffs(left) - 1;
+        rows[b] = left != 0 ? __ldg(entries + ks[b] * map.rows_out) : -1;
       }
+      check_entries(map, rows, fault);
+      for (int step = 0; step < width; step += L::kInputs) {
+        Stored x[kBatch] = {};
 #pragma unroll
-      for (int b = 0; b < kBatch; b++) {
-        if (rows[b] < 0) continue;
-        const Sums* weights =
-            static_cast<const Sums*>(a.weight) + (int64_t{first + b} * width + step) * packs + pack;
+        for (int b = 0; b < kBatch; b++) {
+          if (rows[b] >= 0) x[b] = feats[int64_t{rows[b]} * pitch + step];
+        }
 #pragma unroll
-        for (int i = 0; i < L::kInputs; i++) {
-          const Sums w = weights[i * packs];
+        for (int b = 0; b < kBatch; b++) {
+          if (rows[b] < 0) continue;
+          const Sums* weights = static_cast<const Sums*>(a.weight) +
+                                (int64_t{first + ks[b]} * width + step) * packs + pack;
 #pragma unroll
-          for (int v = 0; v < L::kPack; v++)
-            sums.at[v] = fma(L::input(x[b], v, i), w.at[v], sums.at[v]);
+          for (int i = 0; i < L::kInputs; i++) {
+            const Sums w = weights[i * packs];
+#pragma unroll
+            for (int v = 0; v < L::kPack; v++) {
+              sums.at[v] = fma(L::input(x[b], v, i), w.at[v], sums.at[v]);
+            }
+          }
         }
       }
     }
