@@ -15,10 +15,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Module, ModuleList, Sequential
+from torch.nn import Linear, Module, ModuleList, Sequential, SiLU
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from torch_pcops import nn, sparse
+from torch_pcops import gather_rows, nn, sparse
 from torch_pcops.sparse import SparseTensor
 
 WIDTHS = 16, 32, 64, 64  # at strides 1, 2, 4 and 8
@@ -36,7 +36,7 @@ def generate_shapes(
     batch = torch.arange(count, device=device)[:, None].expand_as(seen)
 
     def voxels(mask: Tensor) -> SparseTensor:
-        feats = torch.cat([points[mask], torch.ones_like(points[mask][:, :1])], 1)
+        feats = torch.cat([points[mask].abs(), torch.ones_like(points[mask][:, :1])], 1)
         bounds = -1, -1, -1, 1, 1, 1
         return sparse.voxelize(points[mask], feats, 2 / size, batch=batch[mask], bounds=bounds)[0]
 
@@ -54,11 +54,18 @@ class Stage(Module):
     def __init__(self, cin: int, cout: int) -> None:
         super().__init__()
         self.split = Sequential(*unit(cin, cout, 2, 2, transposed=True, generative=True))
-        self.refine = Sequential(*unit(cout, cout))
+        self.hint = Sequential(Linear(WIDTHS[-1] + 3, 64), SiLU(), Linear(64, cout))
+        self.refine = Sequential(*unit(cout, cout), *unit(cout, cout))
         self.score = nn.SparseConv3d(cout, 1, 1, bias=True)
 
-    def forward(self, x: SparseTensor, skip: SparseTensor) -> tuple[SparseTensor, Tensor]:
-        x = self.refine(sparse.union([self.split(x), skip]))
+    def forward(
+        self, x: SparseTensor, skip: SparseTensor, codes: Tensor
+    ) -> tuple[SparseTensor, Tensor]:
+        x = sparse.union([self.split(x), skip])
+        # A convolution knows neither where it is nor the shape as a whole.
+        assert x.shape is not None
+        places = ((x.coords[:, 1:] + 0.5) / x.shape[0] - 0.5).abs() * 16 - 4
+        x = self.refine(x + self.hint(torch.cat([gather_rows(codes, x.coords[:, 0]), places], 1)))
         return x, self.score(x).feats[:, 0]
 
 
@@ -67,6 +74,7 @@ class Completer(Module):
         super().__init__()
         self.stem = Sequential(*unit(4, WIDTHS[0]))
         self.downs = ModuleList(Sequential(*unit(a, b, 2, 2)) for a, b in pairwise(WIDTHS))
+        self.pool = nn.SparseGlobalAvgPool()
         wide = WIDTHS[-1]
         self.spread = Sequential(
             *unit(wide, wide, generative=True), *unit(wide, wide, generative=True)
@@ -84,9 +92,9 @@ class Completer(Module):
             if whole is not None:
                 truths.append(whole)
                 whole = sparse.kernel_map(whole, 2, 2)[1]
-        x, loss = self.spread(x), x.feats.new_zeros(())
+        x, codes, loss = self.spread(x), self.pool(x), x.feats.new_zeros(())
         for stage in self.stages:
-            x, logits = stage(x, skips.pop())
+            x, logits = stage(x, skips.pop(), codes)
             keep = logits > 0
             if truths:
                 occupied = sparse.lookup(truths.pop(), x) >= 0

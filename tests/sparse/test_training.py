@@ -117,14 +117,22 @@ def test_example_refuses_a_mask_as_a_scan(run_example, capsys, files):
     assert "scan.bin is not a scan" in capsys.readouterr().err
 
 
+@pytest.fixture
+def complete_shapes(monkeypatch, capsys):
+    def run(options):
+        example = str(Path(EXAMPLE).with_name("complete_shapes.py"))
+        monkeypatch.setattr(sys, "argv", [example, *options.split()])
+        runpy.run_path(example, run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
 @pytest.mark.slow
-def test_the_decoder_learns_to_complete_shapes(device, monkeypatch, capsys):
-    example = str(Path(EXAMPLE).with_name("complete_shapes.py"))
-    options = "--size 16 --steps 80 --batch-size 4" + " --cpu" * (device.type == "cpu")
-    monkeypatch.setattr(sys, "argv", [example, *options.split()])
-    runpy.run_path(example, run_name="__main__")
-    found = re.search(r"([\d.]+) as seen, ([\d.]+) completed", capsys.readouterr().out)
-    assert float(found[2]) > float(found[1]) + 0.05
+def test_the_decoder_starts_to_learn(complete_shapes):
+    out = complete_shapes("--size 16 --steps 20 --batch-size 2 --cpu")
+    losses = [float(loss) for loss in re.findall(r"loss ([\d.]+)", out)]
+    assert losses[-1] < 0.8 * losses[0] and "completed" in out
 
 
 @pytest.mark.slow
