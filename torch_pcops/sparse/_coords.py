@@ -18,7 +18,7 @@ POINT = (1, 1, 1, 1, 1, 1, 0, 0, 0, 1, 1, 1)
 
 MAX_ROWS = 2**31 - 2**16
 # From here on a radix sort beats the hash set and its sample sort, on an H100.
-_LEAST_SORTED_ROWS = 400_000
+_LEAST_SORTED_ROWS = 500_000
 
 _fill_box = raw("voxel_box")
 _fill_sorted = raw("voxel_sort")
