@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -73,12 +74,13 @@ def test_one_array_may_be_cut_in_two_ways(device):
 @pytest.mark.parametrize("sizes", [[1_100_000] + [0, 1, 40] * 300, [700, 30, 1, 0] * 150])
 def test_large_batches(sizes):
     points, ptr = torch.rand(sum(sizes), 3), ptr_of(sizes)
-    for bound, search in itertools.product((None, max(sizes)), list(searches(0.5))[1::2]):
+    both = partial(knn, k=7), lambda *clouds, **sizes: [ball_query(*clouds, 0.02, 9, **sizes)]
+    for bound, search in itertools.product((None, max(sizes)), both):
         found, expected = (
             search(x, x, query_ptr=p, ptr=p, max_points=bound)
             for x, p in ((points.cuda(), ptr.cuda()), (points, ptr))
         )
-        assert_equal([x.cpu() for x in found], list(expected))
+        assert all(torch.equal(a.cpu(), b) for a, b in zip(found, expected, strict=True))
 
 
 @pytest.mark.parametrize("in_order", [False, True])

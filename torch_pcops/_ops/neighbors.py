@@ -78,7 +78,7 @@ def _knn_backward(
     grad: Tensor,
     to_query: bool,
     to_points: bool,
-    *ptrs: Tensor | None,
+    *ptrs: Any,
 ) -> tuple[Tensor, Tensor]:
     """A gradient that is not asked for comes back empty."""
     inputs = cloud_pairs(_NAMES, query, points, None, None, *ptrs)
