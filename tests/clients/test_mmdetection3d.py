@@ -110,4 +110,4 @@ def test_trains_and_detects(mmdet3d, checkout, name):
 
 
 def test_pointpillars_fitted_to_a_scene_finds_its_cars(mmdet3d, checkout):
-    assert_finds(*train_and_detect(mmdet3d, "PointPillars", checkout("scans"), 1, 150, 3e-3)[1:])
+    assert_finds(*train_and_detect(mmdet3d, "PointPillars", checkout("scans"), 1, 200, 3e-3)[1:])

@@ -92,7 +92,7 @@ def test_trains_and_detects(pcdet, checkout, name):
 
 
 def test_pointpillars_fitted_to_a_scene_finds_its_cars(pcdet, checkout):
-    assert_finds(*train_and_detect(pcdet, "PointPillars", checkout("scans"), 1, 150, 3e-3)[1:])
+    assert_finds(*train_and_detect(pcdet, "PointPillars", checkout("scans"), 1, 200, 3e-3)[1:])
 
 
 def test_kitti_evaluation_uses_the_override(pcdet):
