@@ -46,8 +46,12 @@ def fill_masks(boxes: Tensor, points: Tensor, out: Tensor) -> int:
 def fill_mask_by_box(boxes: Tensor, points: Tensor, out: Tensor, margin: float = 0.0) -> int:
     """The same for one cloud, as (T, N)."""
     points = given("points", points, "N", "3")
-    members = points_in_boxes(points, boxes, margin=margin, mask=True)
-    store("out", out, members.t(), torch.int32)
+    out = buffer("out", out, torch.int32, len(boxes), len(points))
+    # Few points are in any box, and transposing the whole mask would cost more than the tests.
+    held = (points_in_boxes(points, boxes, margin=margin) >= 0).nonzero()[:, 0]
+    mask = points_in_boxes(points[held], boxes, margin=margin, mask=True)
+    point, box = mask.nonzero().unbind(1)
+    out.zero_()[box, held[point]] = 1
     return 1
 
 
