@@ -6,9 +6,9 @@ import torch
 
 from torch_pcops._ops.rows.reduce import reduce_scattered
 from torch_pcops.compat._shared.sparse_rows import merged
+from torch_pcops.compat._shared.unserved import unserved
 from torch_pcops.compat.spconv.pytorch._voxels import Voxels
 from torch_pcops.compat.spconv.pytorch.core import SparseConvTensor
-from torch_pcops.compat.spconv.pytorch.ops import _unserved
 from torch_pcops.sparse._engine import lookup_rows
 
 
@@ -38,8 +38,8 @@ def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
 
 sparse_add_hash_based = sparse_add
 
-implicit_gemm = _unserved("functional.implicit_gemm")
-indice_conv = _unserved("functional.indice_conv")
-indice_inverse_conv = _unserved("functional.indice_inverse_conv")
-indice_maxpool = _unserved("functional.indice_maxpool")
-indice_subm_conv = _unserved("functional.indice_subm_conv")
+implicit_gemm = unserved("spconv.pytorch.functional.implicit_gemm")
+indice_conv = unserved("spconv.pytorch.functional.indice_conv")
+indice_inverse_conv = unserved("spconv.pytorch.functional.indice_inverse_conv")
+indice_maxpool = unserved("spconv.pytorch.functional.indice_maxpool")
+indice_subm_conv = unserved("spconv.pytorch.functional.indice_subm_conv")

@@ -1,5 +1,5 @@
 """The hash table, which can be imported but not made."""
 
-from torch_pcops.compat.spconv.pytorch.ops import _unserved
+from torch_pcops.compat._shared.unserved import unserved
 
-HashTable = _unserved("hash.HashTable")
+HashTable = unserved("spconv.pytorch.hash.HashTable")

@@ -1,8 +1,8 @@
 """Output shapes. The functions on lists of pairs can be imported, but not called."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from collections.abc import Sequence
 
+from torch_pcops.compat._shared.unserved import unserved
 from torch_pcops.compat.spconv import ConvAlgo as ConvAlgo
 
 Sizes = Sequence[int]
@@ -28,17 +28,8 @@ def get_deconv_output_size(
     return [(n - 1) * s - 2 * p + k + extra for n, k, s, p, extra in axes]
 
 
-def _unserved(name: str) -> Callable[..., NoReturn]:
-    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
-        raise NotImplementedError(
-            f"spconv.pytorch.{name} is not served: use a layer, or torch_pcops.sparse.kernel_map"
-        )
-
-    return refuse
-
-
-get_indice_pairs = _unserved("ops.get_indice_pairs")
-get_indice_pairs_implicit_gemm = _unserved("ops.get_indice_pairs_implicit_gemm")
-indice_conv = _unserved("ops.indice_conv")
-implicit_gemm = _unserved("ops.implicit_gemm")
-indice_maxpool = _unserved("ops.indice_maxpool")
+get_indice_pairs = unserved("spconv.pytorch.ops.get_indice_pairs")
+get_indice_pairs_implicit_gemm = unserved("spconv.pytorch.ops.get_indice_pairs_implicit_gemm")
+indice_conv = unserved("spconv.pytorch.ops.indice_conv")
+implicit_gemm = unserved("spconv.pytorch.ops.implicit_gemm")
+indice_maxpool = unserved("spconv.pytorch.ops.indice_maxpool")

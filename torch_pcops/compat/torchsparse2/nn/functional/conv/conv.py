@@ -2,11 +2,12 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 from torch import Tensor
 
 from torch_pcops._core.arguments import integer
+from torch_pcops.compat._shared.unserved import unserved
 from torch_pcops.compat.torchsparse._maps import ONES, checked_coords, times
 from torch_pcops.compat.torchsparse.nn.functional.conv import _pointwise, _stacked
 from torch_pcops.compat.torchsparse.utils import Triple, _positive, make_ntuple
@@ -14,6 +15,9 @@ from torch_pcops.compat.torchsparse2 import _maps
 from torch_pcops.compat.torchsparse2.nn.functional.conv.conv_config import _is_minkowski, _modes
 from torch_pcops.compat.torchsparse2.tensor import SparseTensor
 from torch_pcops.sparse._engine import convolve
+
+build_kernel_map = unserved("torchsparse.nn.functional.build_kernel_map")
+transpose_kernel_map = unserved("torchsparse.nn.functional.transpose_kernel_map")
 
 
 def _window(kernel_size: Triple, stride: Triple, padding: Triple, *modes: bool) -> _maps.Window:
@@ -46,14 +50,6 @@ def spupsample_generative(
     """The sorted output voxels of a generative layer, whose window is centred."""
     out_range = None if spatial_range is None else tuple(spatial_range)
     return _maps.upsample(checked_coords(_coords), _window(kernel_size, stride, padding), out_range)
-
-
-def build_kernel_map(*args: Any, **kwargs: Any) -> NoReturn:
-    raise NotImplementedError("build_kernel_map is not served: use torch_pcops.sparse.kernel_map")
-
-
-def transpose_kernel_map(*args: Any, **kwargs: Any) -> NoReturn:
-    raise NotImplementedError("transpose_kernel_map is not served: use KernelMap.transposed")
 
 
 def conv3d(
