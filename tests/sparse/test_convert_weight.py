@@ -1,9 +1,10 @@
 import itertools
+import json
 
 import pytest
 import torch
 
-from tests.support import assert_equal, assert_rounded, golden, golden_cases
+from tests.support import assert_equal, golden, golden_cases
 from torch_pcops.nn import SparseConv3d
 from torch_pcops.sparse import SparseTensor, convert_weight
 
@@ -84,29 +85,89 @@ def test_spconv_layers_by_their_dense_rule(kind, window):
         if size.prod() == 1:  # spconv reads this one's memory as (Cin, Cout)
             kernel = weight.view(3, 5).T[:, :, None, None, None]
     expected = torch.nn.functional.conv3d(x.dense(9), kernel, **options)
-    out, shape = layer_from(weight, "spconv", **window)(x), expected.shape[2:]
+    out, shape = layer_from(weight, "spconv", **window, bounded=False)(x), expected.shape[2:]
     if kind == "SubMConv3d":
         expected = expected * (x.dense(9)[:, :1] != 0)
     torch.testing.assert_close(out.dense(shape), expected, rtol=1e-4, atol=1e-5)
 
 
-@each_spconv_layer
-def test_spconv_layers(set_threads, kind, window):
-    spconv = pytest.importorskip("spconv.pytorch")
-    set_threads(1)
-    x, theirs = cloud(), getattr(spconv, kind)(3, 5, bias=False, indice_key="key", **window)
-    expected = theirs(spconv.SparseConvTensor(x.feats, x.coords, [9, 9, 9], 2))
-    out, shape = layer_from(theirs.weight, "spconv", **window)(x), expected.spatial_shape
+@pytest.mark.parametrize("source", ["spconv-2", "spconv-2.1-native", "spconv-1", "mmcv"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *golden_cases("spconv", "conv_"),
+        *golden_cases("spconv", "transpose_"),
+        *(f"inverse_{window}" for window in ("k3s2p1", "k3s2p011", "k2s2_odd")),
+        *(f"subm_{window}" for window in ("k3_bias", "k313", "k1", "k1_square", "padding2")),
+    ],
+)
+def test_recorded_spconv_layers(name, source):
+    case = golden("spconv", name)
+    x = SparseTensor(case["features"], case["indices"], shape=case["spatial_shape"].tolist())
+    specs = json.loads(case["layers"])
+    names = "kernel_size", "stride", "padding", "dilation"
+    window = {key: value for key, value in specs[0].items() if key in names}
+    for i, spec in enumerate(specs):
+        state = {key: case[f"{key}{i}"] for key in ("weight", "bias") if f"{key}{i}" in case}
+        weight, kind = state["weight"], spec["layer"]
+        moved = weight.movedim(0, {"spconv-2": 0, "spconv-2.1-native": -2}.get(source, -1))
+        pointwise = name in ("subm_k1", "subm_k1_square", "conv_k1s1")
+        state["weight"] = weight.reshape(moved.shape) if pointwise else moved
+        state, options = convert_weight(
+            state,
+            source,
+            **window,
+            transposed=kind in ("SparseInverseConv3d", "SparseConvTranspose3d"),
+            generative=kind in ("SparseConv3d", "SparseConvTranspose3d"),
+            bounded=True,
+        )
+        (layer := SparseConv3d(**options)).load_state_dict(state)
+        x = layer(x)
+    assert_holds(x, case["out_indices"], case["out"], lambda voxel: True)
 
-    def inside(voxel):
-        return ((voxel >= 0) & (voxel < torch.tensor(shape))).all()
 
-    assert_holds(out, expected.indices, expected.features, inside)
-    if kind == "SparseConv3d" and window["kernel_size"] != 1:
-        back = spconv.SparseInverseConv3d(5, 2, window["kernel_size"], "key", bias=False)
-        ours = layer_from(back.weight, "spconv", **window, transposed=True)
-        coarse = SparseTensor(expected.features, expected.indices, out.stride)
-        assert_rounded(ours(coarse, x.coords).feats, back(expected).features, 135)
+def test_a_grid_drops_what_later_layers_would_read():
+    down, near = torch.ones(1, 3, 1, 1, 1), torch.ones(1, 3, 3, 3, 1)
+    with pytest.warns(UserWarning, match="give the SparseTensor that spatial_shape"):
+        down = layer_from(down, "spconv", (3, 1, 1), (2, 1, 1))
+    x = SparseTensor(torch.ones(1, 1), torch.tensor([[0, 2, 0, 0]]), shape=(3, 1, 1))
+    assert layer_from(near, "spconv", 3)(down(x)).feats.tolist() == [[1]]
+
+
+def test_a_shape_that_fits_two_layouts():
+    weight = torch.randn(3, 3, 3, 3, 16)
+    assert_equal(convert_weight(weight, "mmcv", 3)[0], weight.flatten(0, 2))
+    with pytest.warns(UserWarning, match="from 16 channels to 3"):
+        assert_equal(*(convert_weight(weight, source, 3)[0] for source in ("spconv", "spconv-2")))
+    assert convert_weight(weight, "spconv-1", 3, dilation=2)[1]["padding"] == (1, 1, 1)
+
+
+@pytest.mark.parametrize("name", ["k3", "k2", "k4", "k323", "k2s2", "k3s2", "k3s2p1", "k4s2p1"])
+@pytest.mark.parametrize("mode", ["fly", "hashmap"])
+def test_recorded_torchsparse_2_modes(mode, name):
+    case = golden("torchsparse2", f"{mode}_{name}")
+    window = json.loads(case["setup"])["layers"][0]
+    del window["bias"]
+    source = "torchsparse-2.1" + "-hashmap" * (mode == "hashmap")
+    own = (mode, name) != ("hashmap", "k3s2")
+    state = {"kernel": case["kernel0"], "bias": case["bias0"]}
+    if not own:
+        with pytest.raises(ValueError, match="outputs other voxels"):
+            convert_weight(state, source, **window)
+    state, options = convert_weight(state, source, **window, own_voxels=own)
+    (layer := SparseConv3d(**options)).load_state_dict(state)
+    out = layer(SparseTensor(case["feats"], case["coords"]), None if own else case["coords0"])
+    high = case["coords0"][:, 1:].amax(0)
+    assert_holds(out, case["coords0"], case["out0"], lambda v: ((v >= 0) & (v <= high)).all())
+
+
+def test_a_minkowski_bias_loads():
+    bias = torch.randn(1, 5)
+    state, options = convert_weight({"kernel": torch.zeros(3, 5), "bias": bias}, "minkowski", 1)
+    (layer := SparseConv3d(**options)).load_state_dict(state)
+    assert_equal(layer(cloud()).feats[:1], bias)
+    with pytest.raises(ValueError, match="must hold one layer's 'kernel'"):
+        convert_weight({"conv.kernel": bias}, "minkowski", 1)
 
 
 def minkowski_layer(x, kernel, size, stride, dilation):
