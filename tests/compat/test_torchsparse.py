@@ -240,7 +240,9 @@ def test_a_cached_map_is_not_used_after_a_write(device):
     ups = [F.conv3d(y, weight, 2, stride=2, transposed=True).F for y in (coarse, again)]
     assert_equal(*ups)
     for stride in (1, 2):
-        assert_equal(*(F.conv3d(y, weight, 2, stride=stride).F for y in (x, fresh)))
+        expected = F.conv3d(fresh, weight, 2, stride=stride).F
+        for y in (copy.deepcopy(x), x):
+            assert_equal(F.conv3d(y, weight, 2, stride=stride).F, expected)
 
 
 @pytest.mark.parametrize(("size", "stride"), [(3, 1), (2, 2), (3, 2), (4, 2)])

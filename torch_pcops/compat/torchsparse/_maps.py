@@ -49,8 +49,12 @@ class Route:
     size: Sizes = ()
     # `fine` as the engine takes it, if its voxels may repeat.
     twins: Tensor | None = None
-    stamps: Any = None
+    # Whether it was found on the way up, and so may end at other voxels than a layer would make.
+    upward: bool = False
     back: KernelMap | None = None
+
+    def __post_init__(self) -> None:
+        self.stamps = stamp(self.fine), stamp(self.coarse)
 
     def is_current(self) -> bool:
         return unchanged(self.stamps, self.fine, self.coarse)
@@ -67,8 +71,10 @@ class Route:
         return [pairs, found.sum(1), (len(self.fine), len(self.coarse))][index]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A tensor's version does not survive a copy, so nothing that relies on it may."""
-        return Route, (self.fine, self.coarse, self.kernel_map)
+        """A tensor's version does not survive a copy, so a current route is stamped anew."""
+        state = {"twins": self.twins, "upward": self.upward}
+        stale = {} if self.is_current() else {"stamps": None}
+        return Route, (self.fine, self.coarse, self.kernel_map), state | stale
 
 
 def checked_coords(coords: Any) -> Tensor:
@@ -216,13 +222,7 @@ def route_down(x: SparseTensor, kernel_size: Sizes, stride: Sizes, dilation: Siz
     key = x.stride, kernel_size, stride, dilation
     route = x.kmaps.get(key)
     # Tensors that share a cache can hold different voxels at one stride.
-    # And a route that was found on the way up may end at other voxels than this layer makes.
-    if (
-        route is not None
-        and route.fine is x.coords
-        and route.is_current()
-        and (route.made or stride == ONES)
-    ):
+    if route is not None and route.fine is x.coords and route.is_current() and not route.upward:
         return route
     spacing = _positive("the input's stride", x.stride)
     if stride == ONES:
@@ -232,11 +232,6 @@ def route_down(x: SparseTensor, kernel_size: Sizes, stride: Sizes, dilation: Siz
     else:
         route = _stride_down(x, kernel_size, stride, spacing, dilation)
         route.made = times(stride, spacing)
-    return _keep(x, key, route)
-
-
-def _keep(x: SparseTensor, key: tuple[Sizes, ...], route: Route) -> Route:
-    route.stamps = stamp(route.fine), stamp(route.coarse)
     x.kmaps[key] = route
     return route
 
@@ -255,4 +250,6 @@ def route_up(
             f"came down from, but this input, of stride {x.stride}, has no such level in its cmaps"
         )
     fine = fine.to(checked_coords(x.coords).device)
-    return _keep(x, key, _search(fine, x.coords, kernel_size, times(spacing, dilation)))
+    route = x.kmaps[key] = _search(fine, x.coords, kernel_size, times(spacing, dilation))
+    route.upward = True
+    return route
