@@ -139,11 +139,16 @@ def pair_conv(feats, kernel, pairs, counts, rows):
 
 
 def voxel_conv(feats, coords, weight, offsets, out_coords):
-    """Output p sums feats[p + offsets[k]] @ weight[k]."""
-    row = {tuple(voxel): i for i, voxel in enumerate(coords.tolist())}
+    """Output p sums feats[p + offsets[k]] @ weight[k].
+
+    A voxel is its first row, except that a row reads itself where the outputs are the inputs.
+    """
+    row = {tuple(voxel): i for i, voxel in reversed(list(enumerate(coords.tolist())))}
     out = feats.new_zeros(len(out_coords), weight.shape[2])
     for matrix, (dx, dy, dz) in zip(weight, offsets.tolist(), strict=True):
         read = [row.get((x + dx, y + dy, z + dz, b), -1) for x, y, z, b in out_coords.tolist()]
+        if out_coords is coords and dx == dy == dz == 0:
+            read = list(range(len(coords)))
         out = out + rows_at(feats @ matrix, torch.tensor(read, dtype=torch.int64))
     return out
 
