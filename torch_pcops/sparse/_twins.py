@@ -19,7 +19,7 @@ from torch_pcops.sparse._map import KernelMap
 class _Twins(NamedTuple):
     rows: Tensor  # every row that has a twin
     groups: Tensor  # (1, rows): their voxels, numbered from 0
-    count: int  # of those voxels
+    voxels: int  # how many those are
 
 
 class TwinMap(KernelMap):
@@ -62,7 +62,7 @@ class TwinMap(KernelMap):
             if ordinary.symmetric:
                 ordinary._own.plan = self._own.plan
             return ordinary, grad
-        sums = reduce_scattered(grad.index_select(0, twins.rows), twins.groups, twins.count)
+        sums = reduce_scattered(grad.index_select(0, twins.rows), twins.groups, twins.voxels)
         return ordinary, torch.cat([grad, sums])
 
 
