@@ -172,7 +172,9 @@ def test_warps_share_a_walk_that_prunes_nothing(dtype):
     sphere = torch.nn.functional.normalize(torch.randn(2, 140_000, 3, dtype=dtype), dim=2)
     query = torch.tensor([[0, 0, 0], [0, 1, 0], [math.nan, 0, 0]], dtype=dtype).expand(2, 3, 3)
     with kernels.forced("cuda.knn.warp_walk"):
-        assert_devices_agree(query, sphere, (1, 20), [], lengths=torch.tensor([140_000, 9]))
+        assert_devices_agree(
+            query, sphere, (1, 20, 33, 256, 2048), [], lengths=torch.tensor([140_000, 9])
+        )
 
 
 @pytest.mark.cuda

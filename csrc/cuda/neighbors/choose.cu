@@ -32,7 +32,8 @@ constexpr double kSelectPasses = 3, kCandidatesPerSlot = 1.6;
 constexpr double kPoolPerSquare = 0.075, kPoolWarps = 12;
 
 // A walk is shared in clouds of at least this size, by as many warps as a multiprocessor holds.
-constexpr int64_t kLeastShared = 1 << 17, kResidentWarps = 32;
+// One of them joins their lists, which hold at most this many entries in all.
+constexpr int64_t kLeastShared = 1 << 17, kResidentWarps = 32, kMostJoined = 4096;
 
 constexpr int64_t kNever = INT64_MAX;
 
@@ -62,7 +63,7 @@ Costs costs_of(const pcops_knn_args& a) {
   if (!has_packets(a)) return costs;
   // A thread's insertions grow with k, and a warp's do not.
   costs.scanning_packets = a.k > 8 && a.pairs.points.size > 512 ? kNever : 12'000;
-  costs.walking_packets = a.k <= 4 ? 60'000 : a.k <= 8 ? 100'000 : 200'000;
+  costs.walking_packets = a.k <= 4 ? 60'000 : a.k <= 8 ? 100'000 : 250'000;
   return costs;
 }
 
@@ -159,13 +160,14 @@ pcops_kernel choose_for_features(const pcops_search_args& args) {
 }
 
 unsigned sharing_warps(const pcops_knn_args& args, Method method, const DeviceInfo& device) {
-  if (method.packets || !method.indexed || args.k > 32 || args.pairs.points.size < kLeastShared) {
+  if (method.packets || !method.indexed || args.pairs.points.size < kLeastShared) {
     return 1;
   }
   const int64_t room =
       kResidentWarps * device.multiprocessors / clouds_rows(&args.pairs.query, args.pairs.batch);
   unsigned warps = 1;
-  while (warps < kMostSharingWarps && 2 * warps <= room) warps *= 2;
+  while (warps < kMostSharingWarps && 2 * warps <= pcops_min(room, kMostJoined / args.k))
+    warps *= 2;
   return warps;
 }
 

@@ -46,21 +46,29 @@ struct NearestSearch {
 
 // A block takes one query, and its warps share the tree. Where nothing can be pruned, as at the
 // centre of a sphere, a few queries would otherwise each leave a whole cloud to one warp.
-template <typename T>
+template <typename T, typename Selector>
 __global__ void __launch_bounds__(32 * kMostSharingWarps)
     search_by_block(pcops_knn_args args, SearchPlan<T> plan) {
-  using Selector = WarpList<Neighbor<T>>;
-  __shared__ Neighbor<T> found[kMostSharingWarps][32];
   const int64_t b = cloud_of_row(&args.pairs.query, args.pairs.batch, blockIdx.x);
   const int64_t first = cloud_first_row(&args.pairs.query, b);
   const unsigned warps = blockDim.x / 32;
   NearestSearch<T, Selector> search = {plan.query_at(args.pairs, b, blockIdx.x - first),
-                                       Selector(plan.k, 0)};
+                                       Selector(plan.k, warp_index())};
   if (!isnan(search.query.x)) walk(plan.index, b, search, warp_index(), warps);
-  found[warp_index()][lane_index()] = search.best.at(lane_index());
+  search.best.finish();
+  // Each warp leaves its list where a pool keeps its entries.
+  for (int i = lane_index(); i < plan.k; i += 32) {
+    pool_entries<Neighbor<T>>(plan.k, warp_index())[i] = search.best.at(i);
+  }
   __syncthreads();
   if (warp_index() > 0) return;
-  for (unsigned warp = 1; warp < warps; warp++) search.best.offer(found[warp][lane_index()]);
+  for (unsigned warp = 1; warp < warps; warp++) {
+    const Neighbor<T>* found = pool_entries<Neighbor<T>>(plan.k, warp);
+    for (int i = lane_index(); i < plan.k + lane_index(); i += 32) {
+      search.best.offer(i < plan.k ? found[i] : no_entry<Neighbor<T>>());
+    }
+  }
+  search.best.finish();
   write_neighbors(search.best, args, b, first + search.query.index);
 }
 
@@ -78,7 +86,11 @@ pcops_status search(pcops_context* ctx, const pcops_knn_args& args, Method metho
   if (method.selects) return search_by_selection(ctx, {args});
   if (const unsigned warps = sharing_warps(args, method, device_info(ctx)); warps > 1) {
     const auto rows = static_cast<unsigned>(clouds_rows(&args.pairs.query, args.pairs.batch));
-    return launch(ctx, search_by_block<T>, {rows, 32 * warps}, args, plan);
+    using Pool = WarpPool<Neighbor<T>>;
+    const auto kernel =
+        plan.k <= 32 ? search_by_block<T, WarpList<Neighbor<T>>> : search_by_block<T, Pool>;
+    return launch(ctx, kernel, {rows, 32 * warps, warps * selector_bytes<Pool>(plan.k)}, args,
+                  plan);
   }
   if constexpr (std::is_same_v<T, float>) {
     if (method.packets) return launch_by_packet(ctx, args, plan);

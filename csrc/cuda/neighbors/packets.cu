@@ -241,10 +241,11 @@ struct BallPacket : Packet<int, K> {
 template <typename Search>
 constexpr int resident_blocks() {
   constexpr int kRegisters = Search::kSlots * sizeof(typename Search::Entry) / 4;
+  if (Search::kSlots == 1) return 10;  // it measures a whole leaf at once
   return kRegisters <= 8 ? 14 : kRegisters <= 16 ? 12 : kRegisters <= 32 ? 10 : 8;
 }
 
-template <typename Search>
+template <typename Search, bool kPadded>
 __global__ void __launch_bounds__(32 * kWarps, resident_blocks<Search>())
     search_by_packet(typename Search::Args args, SearchPlan<float> plan, unsigned packets) {
   using Entry = typename Search::Entry;
@@ -253,6 +254,7 @@ __global__ void __launch_bounds__(32 * kWarps, resident_blocks<Search>())
   // Results turn here, so that each row is written whole. The odd pitch spreads them over the
   // banks.
   __shared__ Entry results[kWarps][32][K | 1];
+  assume_layout<kPadded>(args.pairs, plan);
   const pcops_clouds* queries = &args.pairs.query;
   const unsigned warp = warp_index(), lane = lane_index(), task = blockIdx.x * kWarps + warp;
   if (task >= packets) return;
@@ -289,8 +291,9 @@ pcops_status launch_fitting(pcops_context* ctx, const Args& args, const SearchPl
     if (args.k > K) return launch_fitting<Search, kLarger...>(ctx, args, plan);
   }
   const auto packets = static_cast<unsigned>(clouds_tiles(&args.pairs.query, args.pairs.batch, 32));
-  return launch(ctx, search_by_packet<Search<K>>, {blocks_for(packets, kWarps), 32 * kWarps}, args,
-                plan, packets);
+  const auto kernel = clouds_are_packed(&args.pairs.query) ? search_by_packet<Search<K>, false>
+                                                           : search_by_packet<Search<K>, true>;
+  return launch(ctx, kernel, {blocks_for(packets, kWarps), 32 * kWarps}, args, plan, packets);
 }
 
 }  // namespace

@@ -94,7 +94,14 @@ struct WarpList {
   __device__ Entry at(int64_t i) const { return i < k ? mine : no_entry<Entry>(); }
 };
 
-// Larger k, in dynamic shared memory, of which a block's pool number `slot` takes its own part.
+// The part of dynamic shared memory that belongs to a block's pool number `slot`.
+template <typename Entry>
+__device__ Entry* pool_entries(int k, int slot) {
+  extern __shared__ __align__(16) char pool_memory[];
+  return reinterpret_cast<Entry*>(pool_memory) + slot * (k + kPoolQueue);
+}
+
+// Larger k, in shared memory.
 // Entries under the bound wait behind the sorted ones, and are taken in 32 at a time by a merge
 // whose cost grows with k.
 template <typename Entry>
@@ -105,10 +112,7 @@ struct WarpPool {
 
   WarpPool() = default;
 
-  __device__ WarpPool(int k, int slot) : k(k) {
-    extern __shared__ __align__(16) char pool_memory[];
-    entries = reinterpret_cast<Entry*>(pool_memory) + slot * (k + kPoolQueue);
-  }
+  __device__ WarpPool(int k, int slot) : entries(pool_entries<Entry>(k, slot)), k(k) {}
 
   __device__ void offer(Entry entry) {
     const unsigned wanted = __ballot_sync(kFullWarp, entry < bound);
