@@ -4,7 +4,11 @@
 
 #include "common/kernels.h"
 
-#define PCOPS_ROWS_KERNELS(X)
+#define PCOPS_ROWS_KERNELS(X)                                 \
+  X(CPU_SCATTER_ROWS_DIRECT, "cpu.scatter_rows.direct")       \
+  X(CPU_SCATTER_ROWS_SORTED, "cpu.scatter_rows.sorted")       \
+  X(CUDA_INVERT_INDEX_ONE_WAVE, "cuda.invert_index.one_wave") \
+  X(CUDA_INVERT_INDEX_RADIX, "cuda.invert_index.radix")
 
 PCOPS_NUMBER_KERNELS(PCOPS_ROWS_KERNELS, 4);
 

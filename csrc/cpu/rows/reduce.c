@@ -4,6 +4,7 @@
 #include "common/rows/reduce.h"
 #include "cpu/base/pages.h"
 #include "cpu/rows/channels.h"
+#include "cpu/rows/scatter.h"
 #include "cpu/rows/segments.h"
 
 // A row's terms are taken a run at a time, which also keeps a long sum's rounding error small.
@@ -183,7 +184,12 @@ pcops_status PCOPS_VARIANT(pcops_reduce_rows)(pcops_context* ctx, const pcops_re
               pcops_ceil_div(a->channels, LANES),
               a->mode == PCOPS_ROWS_MIN ? -1 : 1};
   const grouping groups = grouping_of(a);
-  if (a->scatter) PCOPS_TRY(pcops_list_segments(ctx, &groups, &work.list));
+  if (a->scatter) {
+    const pcops_kernel kernel = PCOPS_CHOOSE(fastest_scatter, scatter_can_run, a);
+    pcops_note_kernel(kernel);
+    if (kernel == CPU_SCATTER_ROWS_DIRECT) return PCOPS_VARIANT(pcops_scatter_directly)(ctx, a);
+    PCOPS_TRY(pcops_list_segments(ctx, &groups, &work.list));
+  }
   const int64_t elements = a->rows_out * a->channels;
   pcops_prefer_huge_pages(a->out, elements * (int64_t)sizeof(scalar));
   if (is_extreme(a) && a->record)
