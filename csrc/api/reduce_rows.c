@@ -15,6 +15,7 @@ pcops_status pcops_reduce_rows(pcops_context* ctx, const pcops_reduce_rows_args*
                 "there must be fewer than 2^31 - 1 rows");
   PCOPS_REQUIRE(ctx, args->depth >= 0 && args->depth <= INT32_MAX / pcops_max(width, 1),
                 "the table must have fewer than 2^31 entries");
+  PCOPS_REQUIRE(ctx, args->channels <= INT32_MAX, "there must be fewer than 2^31 channels");
   PCOPS_REQUIRE(ctx, args->mode <= PCOPS_ROWS_MIN, "unknown mode");
   PCOPS_REQUIRE(ctx, args->mode != PCOPS_ROWS_MAX_REVERSED || (!args->scatter && !args->row_major),
                 "a reversed table is for gathering, and is not row-major");

@@ -45,7 +45,7 @@ def test_groups_about_their_centres(backend, dtype, k):
 @pytest.mark.parametrize("k", [0, 1, 3, 70])
 @pytest.mark.sanitizer
 def test_interpolation_from_any_number_of_neighbours(backend, dtype, k):
-    for channels in (5, 72):
+    for channels in (5, 13, 72):
         feats = torch.randn(11, channels).to(backend, dtype).requires_grad_()
         weight = torch.randn(90, k, device=backend, requires_grad=True)
         idx = torch.randint(-1, 11, (90, k), device=backend)

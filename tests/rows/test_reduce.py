@@ -4,7 +4,7 @@ import torch
 from tests.cases.reduce_rows import gathered, pooled, scattered
 from tests.suite.table import evaluate, exact
 from tests.support import FLOATS, assert_equal, assert_rounded, raises_fault
-from torch_pcops._ops.rows.reduce import reduce_gathered, reduce_scattered
+from torch_pcops._ops.rows.reduce import pool_rows, reduce_gathered, reduce_scattered
 
 each_reduction = pytest.mark.parametrize("reduce", ["sum", "mean", "max"])
 
@@ -21,7 +21,7 @@ def compare(function, reference, terms, **inputs):
 def test_rows_with_very_many_terms_and_with_none(backend, reduce, dtype):
     sizes = torch.tensor([7, 1, 256, 255, 0, 1500, 512, 3])
     table = torch.arange(-1, 7).repeat_interleave(sizes)[torch.randperm(2534)].view(2, -1)
-    for channels in (3, 24):
+    for channels in (3, 9, 24):
         many, few = (
             torch.randn(rows, channels).to(backend, dtype).requires_grad_() for rows in (1267, 8)
         )
@@ -33,9 +33,25 @@ def test_rows_with_very_many_terms_and_with_none(backend, reduce, dtype):
 @each_reduction
 def test_rows_that_span_every_length_of_run(backend, reduce):
     table = torch.arange(3).repeat_interleave(torch.tensor([77, 2**15 + 1500, 2**14]))[None]
-    feats = torch.randn(table.shape[1], 4, device=backend, requires_grad=True)
+    feats = torch.randn(table.shape[1], 8, device=backend, requires_grad=True)
     inputs = {"feats": feats, "table": table.to(backend), "rows": 3, "reduce": reduce}
     compare(reduce_scattered, scattered, 1500, **inputs)
+
+
+@pytest.mark.parametrize(
+    ("entries", "rows"),
+    [(2049, 1), (70_001, 1023), (70_001, 1024), (10**6, 2**20 + 5), (1_400_000, 300)],
+)
+def test_scattering_keeps_the_order_of_entries_at_any_size(device, entries, rows):
+    table = torch.randint(-1, rows, (1, entries))
+    first = torch.full((rows + 1,), entries).scatter_reduce(
+        0, table[0] + 1, torch.arange(entries), "amin"
+    )[1:]
+    ones, table = torch.ones(entries, 1, device=device), table.to(device)
+    winners = pool_rows(ones, table, None, rows, True, True)[1]
+    assert_equal(winners[:, 0].long(), first.where(first < entries, -1))
+    counts = (table[0] + 1).bincount(minlength=rows + 1)[1:]
+    assert_equal(reduce_scattered(ones, table, rows)[:, 0], counts.float())
 
 
 def test_a_table_deeper_than_a_run(backend):

@@ -39,7 +39,7 @@ def both_forms(sizes, device):
 @pytest.mark.sanitizer
 def test_short_long_and_empty_segments(backend, op, dtype):
     sizes = [0, 7, 1, 127, 128, 0, 0, 129, 700, 28, 160, 3, 0]
-    for channels in (1, 19, 24):
+    for channels in (1, 3, 19, 24):
         for segments in both_forms(sizes, backend):
             feats = torch.randn(sum(sizes), channels).to(backend, dtype).requires_grad_()
             compare(*functions(op), 700, feats=feats, **segments)
@@ -50,7 +50,7 @@ def test_short_long_and_empty_segments(backend, op, dtype):
 def test_huge_segments_beside_tiny_ones(device, set_threads, op, sizes):
     for segments in both_forms(sizes, device):
         inputs = {
-            "feats": torch.randn(sum(sizes), 4, device=device, requires_grad=True),
+            "feats": torch.randn(sum(sizes), 5, device=device, requires_grad=True),
             **segments,
         }
         set_threads(1)

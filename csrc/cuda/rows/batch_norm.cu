@@ -17,8 +17,8 @@ constexpr int kThreads = 256;
 constexpr int kBlocksPerMultiprocessor = 2;
 constexpr int kMaxPacks = 32;  // across a block
 constexpr int kRowsInFlight = 4;
-constexpr int kFinishChannels = 8;
-constexpr int kFinishLanes = 32;
+constexpr int kFinishChannels = 4;
+constexpr int kFinishLanes = 64;
 
 // A block is (packs, rows); the grid is (row slices, channel tiles).
 template <typename T, int N>

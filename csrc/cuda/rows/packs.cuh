@@ -7,39 +7,58 @@
 
 namespace pcops::rows {
 
-constexpr int kThreads = 256;
+// A block lasts as long as its longest segment, so small ones leave fewer threads idle.
+constexpr int kThreads = 128;
 
-template <typename T, int N>
+// Unless kAligned, a pack may start at any element, and moves an element at a time.
+template <typename T, int N, bool kAligned = true>
 __device__ Pack<T, N> pack_at(const void* data, int64_t at) {
-  return *reinterpret_cast<const Pack<T, N>*>(static_cast<const T*>(data) + at);
+  const T* from = static_cast<const T*>(data) + at;
+  Pack<T, N> pack;
+  if constexpr (kAligned) {
+    pack = *reinterpret_cast<const Pack<T, N>*>(from);
+  } else {
+#pragma unroll
+    for (int j = 0; j < N; j++) pack.at[j] = from[j];
+  }
+  return pack;
 }
 
-template <typename T, typename From, int N>
+template <typename T, bool kAligned = true, typename From, int N>
 __device__ void store_pack(void* data, int64_t at, const From (&values)[N]) {
+  T* to = static_cast<T*>(data) + at;
   Pack<T, N> pack;
 #pragma unroll
-  for (int j = 0; j < N; j++) pack.at[j] = static_cast<T>(values[j]);
-  *reinterpret_cast<Pack<T, N>*>(static_cast<T*>(data) + at) = pack;
+  for (int j = 0; j < N; j++) (kAligned ? pack.at[j] : to[j]) = static_cast<T>(values[j]);
+  if constexpr (kAligned) *reinterpret_cast<Pack<T, N>*>(to) = pack;
 }
 
-// A block is (packs, items), and a grid's y covers the packs of very wide rows.
+// If N does not divide the channels, the last pack overlaps the one before. Both threads then store
+// the same values there.
+template <int N>
+__host__ __device__ int64_t pack_count(int64_t channels) {
+  return static_cast<uint64_t>(channels + N - 1) / N;
+}
+
+template <int N>
+__device__ uint32_t first_channel(uint32_t pack, uint32_t channels) {
+  return N == 1 ? pack : min(pack * N, channels - N);
+}
+
+// A block is (packs, items), and a grid's y and z cover the packs of very wide rows.
 inline Shape shape_for(int64_t items, int64_t packs) {
   const unsigned across = blocks_for(packs, blocks_for(packs, kThreads)), down = kThreads / across;
-  return {{blocks_for(items, down), std::min(blocks_for(packs, across), 65535U)}, {across, down}};
+  const unsigned tiles = blocks_for(packs, across), layers = blocks_for(tiles, 65535);
+  const auto blocks = static_cast<unsigned>(pcops_max(pcops_ceil_div(items, down), 1));
+  return {{blocks, blocks_for(tiles, layers), layers}, {across, down}};
 }
 
-// Calls `visit(item, pack)` for this thread's share of a grid made by `shape_for`.
+// Calls `visit(item, pack)` if this thread of a grid made by `shape_for` has one.
 template <typename Visit>
-__device__ void each_pack(int64_t items, int64_t packs, Visit visit) {
-#pragma unroll 1
-  for (int64_t item = int64_t{blockIdx.x} * blockDim.y + threadIdx.y; item < items;
-       item += int64_t{gridDim.x} * blockDim.y) {
-#pragma unroll 1
-    for (int64_t pack = blockIdx.y * blockDim.x + threadIdx.x; pack < packs;
-         pack += gridDim.y * blockDim.x) {
-      visit(item, pack);
-    }
-  }
+__device__ void own_pack(uint32_t items, uint32_t packs, Visit visit) {
+  const uint32_t item = blockIdx.x * blockDim.y + threadIdx.y;
+  const uint32_t pack = (blockIdx.z * gridDim.y + blockIdx.y) * blockDim.x + threadIdx.x;
+  if (item < items && pack < packs) visit(item, pack);
 }
 
 // Calls `function(element, width)` with a value of the floating type, and as a constant the widest

@@ -10,8 +10,7 @@ constexpr int kTeam = 8;
 
 // Teams take a row's entries one after another, so that it leaves memory once.
 template <typename T, int N>
-__global__ void __launch_bounds__(kThreads)
-    multiply(const pcops_row_products_args a, const pcops_fault_flag fault) {
+__global__ void multiply(const pcops_row_products_args a, const pcops_fault_flag fault) {
   const int64_t team = thread_index() / kTeam;
   if (team >= a.width * a.depth) return;
   const int64_t row = static_cast<uint32_t>(team) / static_cast<uint32_t>(a.depth);

@@ -7,34 +7,40 @@ namespace {
 
 using Args = pcops_reduce_rows_args;
 
+__device__ int64_t place_of(const Args& a, row_term term, uint32_t channel) {
+  return uint64_t{static_cast<uint32_t>(term.source)} * static_cast<uint32_t>(a.channels) + channel;
+}
+
 // What the totals of this file share. See segments.cuh for their interface.
-template <typename Element, int kWidth>
+template <typename Element, int kWidth, bool kIsAligned = true>
 struct alignas(kWidth > 1 ? 16 : std::max(sizeof(Element), sizeof(float))) Values {
   using Args = pcops_reduce_rows_args;
   using T = Element;
   using Wide = std::conditional_t<std::is_integral_v<T>, T, Real<T>>;
   static constexpr int N = kWidth;
+  [[maybe_unused]] static constexpr bool kAligned = kIsAligned;
+  [[maybe_unused]] static constexpr int kResidentBlocks = sizeof(Wide) == 4 && N <= 4 ? 10 : 6;
 
   Wide values[N] = {};
 
   static __device__ row_term term_of(const Args& a, int32_t entry) {
     return scattered_term(&a, entry);
   }
-  static __device__ Pack<T, N> row_of(const Args& a, row_term term, int64_t channel) {
-    return pack_at<T, N>(a.in, term.source * a.channels + channel);
+  static __device__ Pack<T, N> row_of(const Args& a, row_term term, uint32_t channel) {
+    return pack_at<T, N, kAligned>(a.in, place_of(a, term, channel));
   }
 };
 
 // The weighted sum of some terms.
-template <typename T, int N>
-struct Sum : Values<T, N> {
-  using Wide = typename Values<T, N>::Wide;
+template <typename T, int N, bool kAligned = true>
+struct Sum : Values<T, N, kAligned> {
+  using Wide = typename Values<T, N, kAligned>::Wide;
   struct Loaded {
     Pack<T, N> pack;
     Wide factor;
   };
 
-  static __device__ Loaded load(const Args& a, row_term term, int64_t channel) {
+  static __device__ Loaded load(const Args& a, row_term term, uint32_t channel) {
     Loaded loaded = {Sum::row_of(a, term, channel), 1};
     if (a.weights) loaded.factor = static_cast<const Wide*>(a.weights)[term.entry];
     if (a.mode == PCOPS_ROWS_MEAN_BACKWARD) loaded.factor = a.record[term.source];
@@ -53,7 +59,7 @@ struct Sum : Values<T, N> {
     for (int j = 0; j < N; j++) this->values[j] += later.values[j];
   }
 
-  __device__ void store(const Args& a, int64_t row, int64_t channel, int32_t terms) {
+  __device__ void store(const Args& a, int64_t row, uint32_t channel, int32_t terms) {
     if (a.mode == PCOPS_ROWS_MEAN) {
       if (channel == 0 && a.record) a.record[row] = terms;
 #pragma unroll
@@ -65,21 +71,22 @@ struct Sum : Values<T, N> {
         }
       }
     }
-    store_pack<T>(a.out, row * a.channels + channel, this->values);
+    store_pack<T, kAligned>(a.out, row * a.channels + channel, this->values);
   }
 };
 
 // The sum of the terms that won their channel.
 template <typename T, int N>
 struct SumOfWinners : Sum<T, N> {
+  static constexpr int kResidentBlocks = 4;
   struct Loaded {
     Pack<T, N> pack;
     Pack<int32_t, N> winners;
   };
 
-  static __device__ Loaded load(const Args& a, row_term term, int64_t channel) {
+  static __device__ Loaded load(const Args& a, row_term term, uint32_t channel) {
     return {Sum<T, N>::row_of(a, term, channel),
-            pack_at<int32_t, N>(a.record, term.source * a.channels + channel)};
+            pack_at<int32_t, N>(a.record, place_of(a, term, channel))};
   }
 
   __device__ void add(const Args&, row_term term, const Loaded& loaded) {
@@ -112,7 +119,7 @@ struct Extreme : Values<T, N> {
     }
   }
 
-  static __device__ Loaded load(const Args& a, row_term term, int64_t channel) {
+  static __device__ Loaded load(const Args& a, row_term term, uint32_t channel) {
     return Extreme::row_of(a, term, channel);
   }
 
@@ -133,7 +140,7 @@ struct Extreme : Values<T, N> {
     for (int j = 0; j < N; j++) compete(j, later.values[j], later.winners[j]);
   }
 
-  __device__ void store(const Args& a, int64_t row, int64_t channel, int32_t terms) {
+  __device__ void store(const Args& a, int64_t row, uint32_t channel, int32_t terms) {
 #pragma unroll
     for (int j = 0; j < N; j++) this->values[j] = terms > 0 ? mirrored(a, this->values[j]) : 0;
     store_pack<T>(a.out, row * a.channels + channel, this->values);
@@ -153,8 +160,9 @@ __device__ uint32_t present(const Index* entry, int64_t stride, int count) {
 // Most of a kernel map is empty, so a thread first finds the entries that are not.
 template <typename Total>
 __global__ void __launch_bounds__(kThreads) gather(const Args a, pcops_fault_flag fault) {
-  each_pack(a.rows_out, a.channels / Total::N, [&](int64_t row, int64_t pack) {
-    const int64_t stride = a.row_major ? 1 : a.rows_out;
+  own_pack(a.rows_out, pack_count<Total::N>(a.channels), [&](int64_t row, int64_t pack) {
+    const int64_t channel = first_channel<Total::N>(pack, a.channels),
+                  stride = a.row_major ? 1 : a.rows_out;
     Total total;
     int32_t count = 0;
     for (int64_t first = 0; first < a.depth; first += 32) {
@@ -175,22 +183,42 @@ __global__ void __launch_bounds__(kThreads) gather(const Args a, pcops_fault_fla
               gathered_term(&a, first + k, row, pcops_index_at(a.table, at + k * stride), fault);
           count += terms[u].source >= 0;
         }
-        take(total, a, terms, pack * Total::N);
+        take(total, a, terms, channel);
       }
     }
-    total.store(a, row, pack * Total::N, count);
+    total.store(a, row, channel, count);
   });
 }
 
-// Gathering at depth 1, as the gradient of a segment does. It needs few registers, so that enough
-// threads are resident to fill the memory's pipeline.
-template <typename Total>
-__global__ void __launch_bounds__(kThreads) gather_one(const Args a, pcops_fault_flag fault) {
-  each_pack(a.rows_out, a.channels / Total::N, [&](int64_t row, int64_t pack) {
-    const row_term terms[] = {gathered_term(&a, 0, row, pcops_index_at(a.table, row), fault)};
+// Sums through a table whose rows are adjacent and mostly full: interpolation, and at depth 1 the
+// gradient of a segment. It needs few registers, so that many threads are resident.
+template <typename Total, int kCount>
+__global__ void __launch_bounds__(kThreads) gather_adjacent(const Args a, pcops_fault_flag fault) {
+  own_pack(a.rows_out, pack_count<Total::N>(a.channels), [&](int64_t row, int64_t pack) {
+    const uint32_t channel = first_channel<Total::N>(pack, a.channels);
+    const int32_t depth = kCount == 1 ? 1 : a.depth, end = (row + 1) * depth;
     Total total;
-    take(total, a, terms, pack * Total::N);
-    store_pack<typename Total::T>(a.out, row * a.channels + pack * Total::N, total.values);
+    bool bad = false;
+#pragma unroll 1
+    for (int32_t left = depth; left > 0; left -= kCount) {
+      int64_t indices[kCount];
+      row_term terms[kCount];
+      const auto load = [&](const auto* table) {
+#pragma unroll
+        for (int u = 0; u < kCount; u++) indices[u] = u < left ? table[end - left + u] : -1;
+      };
+      a.table.dtype == PCOPS_I64 ? load(static_cast<const int64_t*>(a.table.data))
+                                 : load(static_cast<const int32_t*>(a.table.data));
+#pragma unroll
+      for (int u = 0; u < kCount; u++) {
+        const bool inside = static_cast<uint64_t>(indices[u]) < static_cast<uint64_t>(a.rows_in);
+        bad |= !inside && indices[u] != -1;
+        terms[u] = {inside ? static_cast<int32_t>(indices[u]) : -1, end - max(left - u, 1)};
+      }
+      take(total, a, terms, channel);
+    }
+    store_pack<typename Total::T, Total::kAligned>(a.out, row * a.channels + channel, total.values);
+    if (bad) pcops_report(fault, PCOPS_FAULT_INDEX);
   });
 }
 
@@ -198,10 +226,16 @@ template <typename Total>
 pcops_status reduce(pcops_context* ctx, const Args& a, const Segments& list) {
   if (a.scatter) return reduce_segments<Total>(ctx, a, list);
   auto kernel = gather<Total>;
-  if constexpr (std::is_base_of_v<Sum<typename Total::T, Total::N>, Total>) {
-    if (a.depth == 1 && a.mode != PCOPS_ROWS_MEAN) kernel = gather_one<Total>;
+  using Plain = Sum<typename Total::T, Total::N, Total::kAligned>;
+  if constexpr (std::is_base_of_v<Plain, Total>) {
+    if (a.depth == 1 && a.mode != PCOPS_ROWS_MEAN && a.mode != PCOPS_ROWS_MAX_REVERSED)
+      kernel = gather_adjacent<Total, 1>;
   }
-  return launch(ctx, kernel, shape_for(a.rows_out, a.channels / Total::N), a, ctx->fault);
+  if constexpr (std::is_same_v<Plain, Total>) {
+    if (a.depth > 1 && a.row_major && a.mode == PCOPS_ROWS_SUM) kernel = gather_adjacent<Total, 4>;
+  }
+  return launch(ctx, kernel, shape_for(a.rows_out, pack_count<Total::N>(a.channels)), a,
+                ctx->fault);
 }
 
 }  // namespace
@@ -218,8 +252,12 @@ extern "C" pcops_status pcops_reduce_rows_cuda(pcops_context* ctx, const Args* a
                       using T = decltype(element);
                       constexpr int N = decltype(width)::value;
                       if (is_extreme(a)) return reduce<Extreme<T, N>>(ctx, *a, list);
-                      return follows_winners(a) ? reduce<SumOfWinners<T, N>>(ctx, *a, list)
-                                                : reduce<Sum<T, N>>(ctx, *a, list);
+                      if (follows_winners(a)) return reduce<SumOfWinners<T, N>>(ctx, *a, list);
+                      // Coordinates beside features make the channels odd, which must not cost a
+                      // thread each.
+                      if (N == 1 && a->channels >= 8)
+                        return reduce<Sum<T, 4, false>>(ctx, *a, list);
+                      return reduce<Sum<T, N>>(ctx, *a, list);
                     });
 }
 

@@ -6,6 +6,8 @@
 //
 // A Total stands for some terms of one segment, in N channels. It has
 //   Args, N                           the operator's arguments, and the width of its packs
+//   kResidentBlocks                   the most that leave it enough registers. Short segments keep
+//                                     few loads in flight, so speed follows the resident threads
 //   term_of(a, entry)                 static: the row that an entry reads
 //   load(a, term, channel)            static: what `add` needs from memory, as a Loaded
 //   add(a, term, loaded), merge(later), store(a, segment, channel, terms)
@@ -50,14 +52,13 @@ struct Segments {
   const int32_t* order;
   const uint32_t* targets;
 
-  // Within the list, whatever `ptr` holds.
+  // Empty where `ptr` is not valid.
   __device__ Range range(int64_t segment) const {
     if (segment < 0 || segment >= groups.segments) return {0, 0};
-    const auto at = [&](int64_t i) {
-      return static_cast<int32_t>(pcops_clamp(pcops_index_at(groups.ptr, i), 0, groups.entries));
-    };
-    const int32_t begin = at(segment);
-    return {begin, max(begin, at(segment + 1))};
+    const int64_t begin = pcops_index_at(groups.ptr, segment),
+                  end = pcops_index_at(groups.ptr, segment + 1);
+    if (begin < 0 || begin > end || end > groups.entries) return {0, 0};
+    return {static_cast<int32_t>(begin), static_cast<int32_t>(end)};
   }
 
   // The segment that holds `place`: -1 before the first, and their number after the last.
@@ -96,7 +97,7 @@ struct Runs {
 // Adds those of the terms that exist.
 template <typename Total, int kCount>
 __device__ void take(Total& total, const typename Total::Args& a, const row_term (&terms)[kCount],
-                     int64_t channel) {
+                     uint32_t channel) {
   typename Total::Loaded loaded[kCount];
 #pragma unroll
   for (int u = 0; u < kCount; u++) {
@@ -110,7 +111,7 @@ __device__ void take(Total& total, const typename Total::Args& a, const row_term
 
 template <typename Total>
 __device__ Total reduce_range(const typename Total::Args& a, const int32_t* order, Range range,
-                              int64_t channel) {
+                              uint32_t channel) {
   constexpr int kCount = kInFlight<Total>;
   Total total;
 #pragma unroll 1
@@ -132,11 +133,11 @@ __device__ Total reduce_range(const typename Total::Args& a, const int32_t* orde
 
 // The items are the runs, and then the segments.
 template <typename Total>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, Total::kResidentBlocks)
     reduce_places(const typename Total::Args a, const Segments list, const Runs<Total> runs,
                   const pcops_fault_flag fault) {
-  const int64_t packs = a.channels / Total::N;
-  each_pack(runs.count + list.groups.segments, packs, [&](int64_t item, int64_t pack) {
+  const int64_t packs = pack_count<Total::N>(a.channels);
+  own_pack(runs.count + list.groups.segments, packs, [&](uint32_t item, uint32_t pack) {
     const bool is_run = item < runs.count;
     const int32_t segment = is_run ? list.segment_at(item * kRun) : item - runs.count;
     Range range = list.range(segment);
@@ -145,17 +146,20 @@ __global__ void __launch_bounds__(kThreads)
       if (!range.has_run(item)) return;
       range = range.share(item);
     } else {
-      if (list.order == nullptr && pack == 0) {
-        if (segment == 0) list.check_offset(0, fault);
+      // Only an empty range or an end of `ptr` can hide a fault.
+      if (list.order == nullptr &&
+          (range.begin == range.end || segment == 0 || segment + 1 == list.groups.segments)) {
+        list.check_offset(segment, fault);
         list.check_offset(segment + 1, fault);
       }
       if (range.is_long()) return;
     }
-    Total total = reduce_range<Total>(a, list.order, range, pack * Total::N);
+    Total total =
+        reduce_range<Total>(a, list.order, range, first_channel<Total::N>(pack, a.channels));
     if (is_run) {
       runs.totals[item * packs + pack] = total;
     } else {
-      total.store(a, segment, pack * Total::N, range.end - range.begin);
+      total.store(a, segment, first_channel<Total::N>(pack, a.channels), range.end - range.begin);
     }
   });
 }
@@ -166,13 +170,14 @@ template <typename Total>
 __global__ void __launch_bounds__(kThreads)
     reduce_runs(const typename Total::Args a, const Segments list, int level,
                 const Runs<Total> below, const Runs<Total> above) {
-  const int64_t packs = a.channels / Total::N;
-  each_pack(below.count, packs, [&](int64_t item, int64_t pack) {
+  const int64_t packs = pack_count<Total::N>(a.channels);
+  own_pack(below.count, packs, [&](uint32_t item, uint32_t pack) {
     const int32_t segment = below.owners[item], run = item / kRun;
+    const bool starts_run = item % kRun == 0 && run < above.count;
+    if (segment < 0 && !starts_run) return;
     const Range places = list.range(segment);
     Range range = places;
     for (int i = 0; i < level; i++) range = range.runs();
-    const bool starts_run = item % kRun == 0 && run < above.count;
     if (starts_run && pack == 0) above.owners[run] = range.has_run(run) ? segment : -1;
     const bool goes_up = above.count > 0 && range.is_long();
     if (goes_up ? !starts_run || !range.has_run(run) : segment < 0 || item != range.begin) return;
@@ -183,7 +188,7 @@ __global__ void __launch_bounds__(kThreads)
     if (goes_up) {
       above.totals[run * packs + pack] = total;
     } else {
-      total.store(a, segment, pack * Total::N, places.end - places.begin);
+      total.store(a, segment, first_channel<Total::N>(pack, a.channels), places.end - places.begin);
     }
   });
 }
@@ -191,7 +196,7 @@ __global__ void __launch_bounds__(kThreads)
 template <typename Total>
 pcops_status reduce_segments(pcops_context* ctx, const typename Total::Args& a,
                              const Segments& list) {
-  const int64_t packs = a.channels / Total::N, entries = list.groups.entries;
+  const int64_t packs = pack_count<Total::N>(a.channels), entries = list.groups.entries;
   Runs<Total> runs = {static_cast<int32_t>(entries < kLong ? 0 : entries / kRun)};
   if (runs.count > 0) {
     const int64_t all = runs.count + runs.count / (kRun - 1);  // of every level

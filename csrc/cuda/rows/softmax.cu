@@ -19,6 +19,7 @@ struct alignas(kWidth > 1 ? 16 : sizeof(Real<T>)) Sums {
   using Args = Job;
   using R = Real<T>;
   static constexpr int N = kWidth, kParts = kGradient ? 3 : 2;
+  static constexpr int kResidentBlocks = kGradient || sizeof(R) == 8 ? 6 : 8;
   struct Loaded {
     Pack<T, N> in, grad;
   };
@@ -32,7 +33,7 @@ struct alignas(kWidth > 1 ? 16 : sizeof(Real<T>)) Sums {
 
   static __device__ row_term term_of(const Job&, int32_t entry) { return {entry, entry}; }
 
-  static __device__ Loaded load(const Job& a, row_term term, int64_t channel) {
+  static __device__ Loaded load(const Job& a, row_term term, uint32_t channel) {
     const int64_t at = term.source * a.channels + channel;
     return {pack_at<T, N>(a.in, at), kGradient ? pack_at<T, N>(a.grad, at) : Pack<T, N>{}};
   }
@@ -59,7 +60,7 @@ struct alignas(kWidth > 1 ? 16 : sizeof(Real<T>)) Sums {
       join(j, later.parts[0][j], later.parts[1][j], later.parts[kParts - 1][j]);
   }
 
-  __device__ void store(const Job& a, int64_t segment, int64_t channel, int32_t) {
+  __device__ void store(const Job& a, int64_t segment, uint32_t channel, int32_t) {
 #pragma unroll
     for (int j = 0; j < N; j++) {
       if constexpr (kGradient) parts[2][j] /= parts[1][j];
@@ -75,7 +76,7 @@ template <typename T, int N, bool kGradient>
 __global__ void __launch_bounds__(kThreads) normalize(const Job a, const pcops_fault_flag fault) {
   using Total = Sums<T, N, kGradient>;
   using R = Real<T>;
-  each_pack(a.rows, a.channels / N, [&](int64_t row, int64_t pack) {
+  own_pack(a.rows, a.channels / N, [&](int64_t row, int64_t pack) {
     const auto loaded = Total::load(a, Total::term_of(a, row), pack * N);
     const int64_t segment = pcops_checked_index(pcops_index_at(a.index, row), a.segments, fault);
     R out[N] = {};
