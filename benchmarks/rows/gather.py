@@ -173,6 +173,8 @@ def weight_backward(device: torch.device) -> Contest:
 
 # (B, C, N, M, K), with weights where K is 3.
 _SWEEP = [
+    (70_000, 16, 8, 8, 4),
+    (70_000, 16, 8, 16, 3),
     (256, 64, 64, 16, 16),
     (32, 128, 512, 128, 64),
     (8, 4, 40000, 2048, 64),

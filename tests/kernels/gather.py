@@ -17,6 +17,7 @@ from torch_pcops.compat import group_points_ext
 def check_gather(device):
     ops = gather_points, group_points, interpolate_points
     shapes = [(1, 1, 1, 1, 1), (3, 2, 70, 129, 2), (2, 19, 301, 700, 3), (2, 5, 20011, 40, 7)]
+    shapes += [(45, 6, 8, 5, 3)]
     for op, dtype, (b, c, n, m, k) in itertools.product(ops, FLOATS, shapes):
         inputs = test_gather.arguments(op, torch.randint(-1, n, (b, m, k)), c, n, device, dtype)
         test_gather.assert_matches_reference(op, inputs)

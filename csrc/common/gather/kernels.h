@@ -12,9 +12,12 @@
   X(CUDA_GATHER_DIRECT, "cuda.gather.direct")                       \
   X(CUDA_GATHER_INTERLEAVED, "cuda.gather.interleaved")             \
   X(CUDA_GATHER_STAGED, "cuda.gather.staged")                       \
+  X(CUDA_GATHER_FLAT, "cuda.gather.flat")                           \
   X(CUDA_INTERPOLATE_DIRECT, "cuda.interpolate.direct")             \
   X(CUDA_INTERPOLATE_INTERLEAVED, "cuda.interpolate.interleaved")   \
   X(CUDA_INTERPOLATE_STAGED, "cuda.interpolate.staged")             \
+  X(CUDA_INTERPOLATE_FLAT, "cuda.interpolate.flat")                 \
+  X(CUDA_GATHER_BACKWARD_FLAT, "cuda.gather_backward.flat")         \
   X(CUDA_GATHER_BACKWARD_IN_PLACE, "cuda.gather_backward.in_place") \
   X(CUDA_GATHER_BACKWARD_ATOMICS, "cuda.gather_backward.atomics")   \
   X(CUDA_GATHER_BACKWARD_ONE_TILE, "cuda.gather_backward.one_tile") \

@@ -2,6 +2,8 @@
 #include "common/gather/kernels.h"
 #include "cuda/gather/backward.cuh"
 
+#include "cuda/gather/flat.cuh"
+
 namespace pcops {
 
 extern "C" pcops_status pcops_gather_backward_cuda(pcops_context* ctx, const pcops_gather_args* a) {
@@ -18,6 +20,8 @@ extern "C" pcops_status pcops_gather_backward_cuda(pcops_context* ctx, const pco
       return scatter::by_one_tile(ctx, *a);
     case CUDA_GATHER_BACKWARD_TILES:
       return scatter::by_tiles(ctx, *a);
+    case CUDA_GATHER_BACKWARD_FLAT:
+      return flat::add(ctx, *a);
     default:
       return scatter::by_sorting(ctx, *a);
   }

@@ -186,8 +186,7 @@ pcops_status by_sorting(pcops_context* ctx, const pcops_gather_args& a);
 constexpr int kAtomicWidth = 8;
 pcops_status by_atomics(pcops_context* ctx, const pcops_gather_args& a);
 
-// Adds unweighted float or double terms to `out`, in no fixed order, and touches nothing else of
-// it.
+// Adds unweighted float or double terms straight to `out`, in no fixed order.
 pcops_status in_place(pcops_context* ctx, const pcops_gather_args& a);
 
 }  // namespace pcops::scatter

@@ -84,6 +84,8 @@ __global__ void __launch_bounds__(kThreads)
 }  // namespace
 
 pcops_status in_place(pcops_context* ctx, const pcops_gather_args& a) {
+  const size_t bytes = a.batch * a.channels * a.points * pcops_dtype_size(a.dtype);
+  if (!a.accumulate) PCOPS_TRY(fill_bytes(ctx, a.out, 0, bytes));
   const dim3 grid = slab_grid(blocks_for(a.columns, kThreads), a.batch, a.channels, 1);
   return with_real(ctx, a.dtype, [&](auto real) {
     return launch(ctx, add_in_place<decltype(real)>, {grid, kThreads}, a, ctx->fault);

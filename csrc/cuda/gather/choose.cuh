@@ -7,8 +7,9 @@
 namespace pcops {
 
 // Where a kernel reads the features: as given, from an interleaved copy, or from shared memory.
-// The kernels of both families are listed in this order.
-enum class Source : uint8_t { kDirect, kInterleaved, kStaged };
+// kFlat is as given too, by the kernels for small clouds. The kernels of both families are listed
+// in this order.
+enum class Source : uint8_t { kDirect, kInterleaved, kStaged, kFlat };
 
 // `direct` names the family, by its first kernel. Staging takes at least `staged_bytes` a block.
 Source choose_source(const pcops_gather_args& a, const DeviceInfo& device, pcops_kernel direct,

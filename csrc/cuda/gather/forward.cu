@@ -1,5 +1,6 @@
 // Gather and group, which only move elements.
 #include "common/gather/kernels.h"
+#include "cuda/gather/flat.cuh"
 #include "cuda/gather/gather.cuh"
 
 namespace pcops {
@@ -116,6 +117,7 @@ pcops_status copy(pcops_context* ctx, const pcops_gather_args& a) {
   const DeviceInfo device = device_info(ctx);
   const int64_t row_bytes = a.points * int64_t{sizeof(T)};
   const Source source = choose_source(a, device, CUDA_GATHER_DIRECT, row_bytes);
+  if (source == Source::kFlat) return flat::read(ctx, a);
   if (source != Source::kStaged) return copy_unstaged<T>(ctx, a, source);
 
   // Below four rows, reading the indices outweighs writing the output.

@@ -1,6 +1,7 @@
 // Interpolation and the gradient of its weights. Both read several channels at each index, so rows
 // are staged transposed: one 16-byte read then fetches a point's value in a whole pack of channels.
 #include "common/gather/kernels.h"
+#include "cuda/gather/flat.cuh"
 #include "cuda/gather/gather.cuh"
 
 namespace pcops {
@@ -232,6 +233,7 @@ template <typename T>
 pcops_status blend(pcops_context* ctx, const pcops_gather_args& a) {
   Launch l{};
   PCOPS_TRY(prepare(ctx, a, false, &l));
+  if (l.source == Source::kFlat) return flat::read(ctx, a);
   const auto kernel = l.source == Source::kStaged   ? blend_columns<T, Source::kStaged>
                       : l.source == Source::kDirect ? blend_columns<T, Source::kDirect>
                                                     : blend_columns<T, Source::kInterleaved>;
@@ -245,6 +247,7 @@ pcops_status multiply(pcops_context* ctx, const pcops_gather_args& a) {
   if (a.channels == 0) return fill_bytes(ctx, out, 0, count * sizeof *out);
   Launch l{};
   PCOPS_TRY(prepare(ctx, a, true, &l));
+  if (l.source == Source::kFlat) return flat::multiply(ctx, a);
   const auto kernel = l.source == Source::kStaged   ? multiply_columns<T, Source::kStaged>
                       : l.source == Source::kDirect ? multiply_columns<T, Source::kDirect>
                                                     : multiply_columns<T, Source::kInterleaved>;
