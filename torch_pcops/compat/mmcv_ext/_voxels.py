@@ -44,12 +44,20 @@ def hard_voxelize_forward(
     deterministic: bool = True,
 ) -> None:
     """Fills the first rows of the buffers, and `voxel_num` with their number."""
-    total, buffers = (
-        buffer("voxel_num", voxel_num, torch.int64),
-        (voxels, coors, num_points_per_voxel),
+    total = buffer("voxel_num", voxel_num, torch.int64)
+    count = point_voxels.fill_voxels(
+        points,
+        voxels,
+        coors,
+        num_points_per_voxel,
+        voxel_size,
+        coors_range,
+        max_points,
+        max_voxels,
+        NDim,
+        deterministic,
     )
-    limits = max_points, max_voxels, NDim, deterministic
-    total.fill_(point_voxels.fill_voxels(points, *buffers, voxel_size, coors_range, *limits))
+    total.fill_(count)
 
 
 def dynamic_voxelize_forward(
