@@ -81,9 +81,10 @@ def test_large_batches_on_the_gpu(dtype, sizes):
 
 
 @pytest.mark.parametrize("threads", [2, 5, 16])
-def test_threads_are_dealt_by_size(set_threads, threads):
+@pytest.mark.parametrize("dims", [3, 4])
+def test_threads_are_dealt_by_size(set_threads, threads, dims):
     sizes, counts = [17_000, 0, 100_000, 300, 34_000], [200, 3, 300, 310, 0]
-    points = mixed_clouds(sizes)
+    points = mixed_clouds(sizes, dims)
     set_threads(1)
     expected = one_by_one(points, sizes, counts)
     set_threads(threads)
