@@ -33,7 +33,10 @@ def grouping(
     feat, idx = _wide("feat", feat, "N", "C"), packed.indices("idx", idx, "M", "nsample")
     if not with_xyz:
         return gather_rows(feat, idx)
-    table = torch.cat([_shaped("xyz", xyz, "N, 3", feat.shape[0], 3), feat], 1)
+    xyz = _shaped("xyz", xyz, "N, 3", feat.shape[0], 3)
+    if xyz.device != feat.device:
+        raise ValueError(f"xyz must be on {feat.device} like feat, got {xyz.device}")
+    table = torch.cat([xyz, feat], 1)
     centres = _shaped("new_xyz", xyz if new_xyz is None else new_xyz, "M, 3", idx.shape[0], 3)
     return group_rows(table, idx, centres.to(table.dtype))
 
