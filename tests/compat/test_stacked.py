@@ -136,5 +136,3 @@ def test_bad_arguments():
         mmcv_ops.ball_query(0, 1.0, 2, xyz, xyz, counts, counts[:1])
     with pytest.raises(ValueError, match="ptr"):
         mmcv_ops.ball_query(0, 1.0, 2, xyz, xyz, counts, counts + 1)
-    with pytest.raises(NotImplementedError, match="vector_pool_wrapper"):
-        stack.vector_pool_wrapper()

@@ -9,7 +9,12 @@ from torch_pcops._ops.neighbors import knn
 from torch_pcops._ops.rows.gather import interpolate_rows
 from torch_pcops.compat._shared import packed, stacked
 from torch_pcops.compat._shared.buffers import furthest_point_sampling_wrapper
-from torch_pcops.compat._shared.unserved import unserved
+from torch_pcops.compat._shared.vector_pool import (
+    query_stacked_local_neighbor_idxs_wrapper_stack,
+    query_three_nn_by_stacked_local_idxs_wrapper_stack,
+    vector_pool_grad_wrapper,
+    vector_pool_wrapper,
+)
 from torch_pcops.compat.pointops import _C
 
 __all__ = [
@@ -170,14 +175,3 @@ def three_interpolate_grad_wrapper(
     """Adds to `grad_features`."""
     n, c = tensor("grad_out", grad_out, "N", "C").shape
     _C.interpolation_backward_cuda(n, c, 3, grad_out, idx, weight, grad_features)
-
-
-# The vector pooling of PV-RCNN++.
-vector_pool_wrapper = unserved("pointnet2_stack_cuda.vector_pool_wrapper")
-vector_pool_grad_wrapper = unserved("pointnet2_stack_cuda.vector_pool_grad_wrapper")
-query_stacked_local_neighbor_idxs_wrapper_stack = unserved(
-    "pointnet2_stack_cuda.query_stacked_local_neighbor_idxs_wrapper_stack"
-)
-query_three_nn_by_stacked_local_idxs_wrapper_stack = unserved(
-    "pointnet2_stack_cuda.query_three_nn_by_stacked_local_idxs_wrapper_stack"
-)
