@@ -276,6 +276,7 @@ def test_bad_offsets(device, call, ends):
         (lambda x, o: pointops.knn_query(2, x, [10]), TypeError, "offset"),
         (lambda x, o: pointops.knn_query(2, x, o, x[:4]), ValueError, "new_offset"),
         (lambda x, o: pointops.knn_query(2, x, o, x, o.repeat(2)), ValueError, "same number"),
+        (lambda x, o: pointops.ball_query(2, 1.0, 0, x, o, x.to("meta"), o), ValueError, "new_xyz"),
         (lambda x, o: pointops.ball_query(2, 1.0, 1.0, x, o), ValueError, "min_radius"),
         (lambda x, o: pointops.knn_query_and_group(x, x, o), ValueError, "nsample"),
         (lambda x, o: pointops.grouping(o[None] - 1, x, x, None, True), ValueError, "new_xyz"),

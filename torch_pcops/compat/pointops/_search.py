@@ -44,6 +44,8 @@ def search(
             raise ValueError("new_xyz needs new_offset")
         return Search(points, points, ptr, ptr)
     query = points if new_xyz is xyz else packed.points3("new_xyz", new_xyz)
+    if query.device != points.device:
+        raise ValueError(f"new_xyz must be on {points.device} like xyz, got {query.device}")
     query_ptr = ptr if new_offset is offset else _ptr("new_offset", new_offset, points)
     if query_ptr.shape != ptr.shape:
         sizes = f"{len(offset)} and {len(new_offset)}"
