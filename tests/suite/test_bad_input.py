@@ -87,9 +87,10 @@ def attempt(function, *args):
     except (*CLEAR, RuntimeError) as error:
         if not (isinstance(error, CLEAR) or any(text in str(error) for text in CLEAR_TEXTS)):
             raise
-    with contextlib.suppress(*CLEAR):
-        torch_pcops.check_errors()
-    return None
+    # A case may make several bad calls, and each is reported once.
+    while True:
+        with contextlib.suppress(*CLEAR):
+            return torch_pcops.check_errors()
 
 
 @each_case()

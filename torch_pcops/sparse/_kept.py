@@ -8,8 +8,8 @@ from typing import Generic, TypeVar
 
 from torch.compiler import is_dynamo_compiling
 
-from torch_pcops._core.dynamo import traced_is_current
 from torch_pcops._core.operator import fault_count
+from torch_pcops._core.torch_internals import traced_is_current
 
 _Value = TypeVar("_Value")
 

@@ -11,9 +11,8 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from torch_pcops._core.dynamo import traced_is_current, traced_writes
 from torch_pcops._core.operator import fault_count
-from torch_pcops._core.torch_internals import version
+from torch_pcops._core.torch_internals import traced_is_current, traced_writes, version
 from torch_pcops.sparse._geometry import Triple
 from torch_pcops.sparse._map import KernelMap
 

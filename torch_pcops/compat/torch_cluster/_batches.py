@@ -64,6 +64,8 @@ def pair(
         raise ValueError(
             f"x and y must have the same width, got {points.shape[1]} and {others.shape[1]}"
         )
+    if points.device != others.device:
+        raise ValueError(f"x and y must be on one device, got {points.device} and {others.device}")
     if batch_x is None and batch_y is None and batch_size in (None, 1):
         return points, others, None, None
     ptr_x, ptr_y = ptrs(batch_size, batch_x=(batch_x, points), batch_y=(batch_y, others))
