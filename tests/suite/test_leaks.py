@@ -61,7 +61,8 @@ def test_repeated_calls(device, case):
         with contextlib.suppress(TypeError, ValueError):
             case.function(**bad)
 
-    assert_leaks_nothing(call, 400)
+    # The heap of a new CUDA process takes more calls to settle.
+    assert_leaks_nothing(call, 4000 if device.type == "cuda" else 400)
 
 
 @pytest.mark.slow

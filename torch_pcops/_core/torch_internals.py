@@ -5,6 +5,7 @@ route gives the same results. ``PCOPS_PUBLIC_TORCH=1`` takes all those routes, t
 """
 
 import contextlib
+import ctypes
 import functools
 import importlib
 import os
@@ -91,13 +92,19 @@ def call_below_autograd(overload: Any, keys: Any, args: Sequence[Any]) -> Any:
         return overload(*args)
 
 
+def _hash_of_values(x: Tensor) -> int:
+    # Under a torch.func transform every result is wrapped, and a wrapper has no storage.
+    values = torch.func.debug_unwrap(torch.func.debug_unwrap(x).contiguous().cpu())
+    return hash(ctypes.string_at(values.data_ptr(), values.nbytes))
+
+
 def version(x: Any) -> int:
     """A number that changes when `x` is written to. It is always 0 for an inference tensor.
 
     Without version counters it is a hash of the values, which synchronises.
     """
     if not _has_versions:
-        return hash(x.numpy(force=True).tobytes()) if type(x) is Tensor and not x.is_meta else 0
+        return _hash_of_values(x) if type(x) is Tensor and not x.is_meta else 0
     return x._version if isinstance(x, Tensor) and not x.is_inference() else 0
 
 

@@ -45,7 +45,8 @@ def _(points: Tensor, size: Sequence[float], _: Any, max_points: int, __: int) -
 
 
 def _numbers(name: str, values: Any) -> list[float]:
-    values = values.tolist() if hasattr(values, "tolist") else values
+    if not isinstance(values, (int, float)) and hasattr(values, "tolist"):
+        values = values.tolist()
     numbers = [number(name, x) for x in (values if isinstance(values, (list, tuple)) else [values])]
     if not all(-math.inf < x < math.inf for x in numbers):
         raise ValueError(f"{name} must be finite, got {values}")

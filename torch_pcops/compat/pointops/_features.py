@@ -21,7 +21,7 @@ def _wide(name: str, value: Any, *dims: str) -> Tensor:
 def _shaped(name: str, value: Any, dims: str, *sizes: int | None) -> Tensor:
     """As `_wide`, and of the `sizes` that are not None."""
     value = _wide(name, value, *dims.split(", "))
-    if any(size not in (None, actual) for size, actual in zip(sizes, value.shape, strict=True)):
+    if any(n is not None and n != actual for n, actual in zip(sizes, value.shape, strict=True)):
         raise ValueError(f"{name} must have shape ({dims}) = {sizes}, got {tuple(value.shape)}")
     return value
 
