@@ -3,6 +3,7 @@
 import ast
 import importlib
 import inspect
+import re
 
 import torch
 
@@ -61,7 +62,8 @@ def signature(function):
         return ""
     found = inspect.signature(function)
     bare = [p.replace(annotation=p.empty) for p in found.parameters.values()]
-    return str(found.replace(parameters=bare, return_annotation=found.empty))
+    text = str(found.replace(parameters=bare, return_annotation=found.empty))
+    return re.sub(r" at 0x\w+>", ">", text)  # a function as a default shows its address
 
 
 def class_lines(name, cls):
