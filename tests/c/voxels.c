@@ -37,11 +37,12 @@ static void check_strided(pcops_context* ctx, const int32_t* coords, int n, cons
   CHECK(pcops_voxel_fanout(&window, false) == 1);
   const pcops_voxel_source from = {n, window, false, coords};
   int32_t counts[2] = {0, 0};
-  pcops_voxel_count_args counting = {from, 2, counts};
+  pcops_voxel_count_args counting = {from, 2, counts, NULL};
   CHECK(pcops_voxel_count(ctx, &counting) == PCOPS_OK);
   const int count = counts[0];
   int32_t *sorted = ARRAY(int32_t, 4 * count), *links = ARRAY(int32_t, 4 * count);
-  pcops_link_voxels_args reach = {from, count, true, sorted, links, ARRAY(int32_t, 4 * n)};
+  pcops_link_voxels_args reach = {from, count, true, sorted, links, ARRAY(int32_t, 4 * n),
+                                  NULL, false};
   CHECK(pcops_link_voxels(ctx, &reach) == PCOPS_OK && take_fault(ctx) == 0);
   for (const int32_t* v = sorted + 4; v < sorted + 4 * count; v += 4) {
     CHECK(((v[1] - v[-3]) * SIDE + v[2] - v[-2]) * SIDE + v[3] - v[-1] > 0);
@@ -50,10 +51,11 @@ static void check_strided(pcops_context* ctx, const int32_t* coords, int n, cons
     CHECK(links[at] == row_at(rows, sorted + at % count * 4, &window, at / count));
     CHECK(links[at] < 0 || reach.reverse[at / count * n + links[at]] == at % count);
   }
-  const pcops_voxel_table_args table = {n, count, window, true, coords, sorted, NULL};
+  const pcops_voxel_table_args table = {n,      count, window, true,  coords,
+                                        sorted, NULL,  false,  false, NULL};
   CHECK(check_table(ctx, table, rows) == n);
 
-  counting = (pcops_voxel_count_args){{count, window, false, sorted}, 1, counts};
+  counting = (pcops_voxel_count_args){{count, window, false, sorted}, 1, counts, NULL};
   CHECK(pcops_voxel_count(ctx, &counting) == PCOPS_OK && counts[0] == counts[1]);
   reach.count = count / 2;
   CHECK(pcops_link_voxels(ctx, &reach) == PCOPS_OK && take_fault(ctx) == PCOPS_FAULT_INDEX);
@@ -64,7 +66,7 @@ static void check_points(pcops_context* ctx) {
   float* points = random_floats(3 * POINTS);
   points[0] = NAN;
   const pcops_grid_points grid = {POINTS, PCOPS_F32, {0.25, 0.25, 0.25}, {2, 2, 2}, points};
-  const pcops_voxel_cells_args cells = {grid, {NULL, PCOPS_I32}, ARRAY(int32_t, 4 * POINTS)};
+  const pcops_voxel_cells_args cells = {grid, {NULL, PCOPS_I32}, ARRAY(int32_t, 4 * POINTS), NULL};
   CHECK(pcops_voxel_cells(ctx, &cells) == PCOPS_OK && cells.cells[0] == -1);
   int32_t* corners = ARRAY(int32_t, 8 * POINTS);
   memset(corners, 0, sizeof(int32_t[8 * POINTS]));
@@ -90,7 +92,7 @@ static void check_twins_and_grids(pcops_context* ctx, const int32_t* coords, int
   for (int at = 0; at < 8 * n; at++) twice[at] = coords[at % (4 * n)];
   const pcops_window line = {{1, 1, 3}, {1, 1, 1}, {0, 0, 1}, {1, 1, 1}};
   const pcops_voxel_table_args args = {
-      2 * n, 2 * n, line, false, twice, twice, ARRAY(int32_t, 6 * n), true, true};
+      2 * n, 2 * n, line, false, twice, twice, ARRAY(int32_t, 6 * n), true, true, NULL};
   CHECK(pcops_voxel_table(ctx, &args) == PCOPS_OK && take_fault(ctx) == 0);
   for (int row = 0; row < n; row++) {
     CHECK(args.table[2 * n + row] == row && args.table[3 * n + row] == n + row);
@@ -135,7 +137,7 @@ void test_voxels(pcops_context* ctx) {
     if (rows[cell] >= 0) memcpy(coords + 4 * rows[cell], voxel, sizeof voxel);
   }
   const pcops_window window = {{3, 1, 5}, {1, 1, 1}, {2, 0, 2}, {2, 1, 1}};
-  pcops_voxel_table_args args = {n, n, window, false, coords, coords, NULL};
+  pcops_voxel_table_args args = {n, n, window, false, coords, coords, NULL, false, false, NULL};
   CHECK(check_table(ctx, args, rows) > n);
   check_strided(ctx, coords, n, rows);
   check_points(ctx);
