@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "api/clouds.h"
 #include "api/dispatch.h"
 #include "common/clouds.h"
 
@@ -10,11 +11,6 @@ PCOPS_DISPATCHER(run_points_in_boxes, pcops_points_in_boxes, pcops_points_in_box
 PCOPS_DISPATCHER(run_box_query, pcops_box_query, pcops_box_query_args)
 PCOPS_DISPATCHER(run_roi_pool, pcops_roi_pool, pcops_roi_pool_args)
 PCOPS_DISPATCHER(run_roi_pool_backward, pcops_roi_pool_backward, pcops_roi_pool_args)
-
-static bool countable(int64_t batch, const pcops_clouds* clouds) {
-  return clouds_are_packed(clouds) ||
-         (clouds->size >= 0 && clouds->size <= INT32_MAX / pcops_max(batch, 1));
-}
 
 static pcops_status open_scenes(pcops_context* ctx, pcops_scenes* s) {
   PCOPS_REQUIRE(ctx, s->batch >= 0 && s->batch <= INT32_MAX, "batch must be from 0 to 2^31 - 1");

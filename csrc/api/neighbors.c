@@ -1,6 +1,7 @@
 // Checks and dispatches the neighbour searches, and composes the chamfer distance from them.
 #include "common/neighbors/search.h"
 
+#include "api/clouds.h"
 #include "api/dispatch.h"
 
 PCOPS_DISPATCHER(run_knn, pcops_knn, pcops_knn_args)
@@ -9,11 +10,6 @@ PCOPS_DISPATCHER(run_ball_query, pcops_ball_query, pcops_ball_query_args)
 PCOPS_DISPATCHER(run_knn_backward, pcops_knn_backward, pcops_knn_backward_args)
 PCOPS_DISPATCHER(run_mutual_nearest, pcops_mutual_nearest, pcops_mutual_nearest_args)
 PCOPS_DISPATCHER(run_chamfer_mean, pcops_chamfer_mean, pcops_chamfer_mean_args)
-
-static bool countable(int64_t batch, const pcops_clouds* clouds) {
-  return clouds_are_packed(clouds) ||
-         (clouds->size >= 0 && clouds->size <= INT32_MAX / pcops_max(batch, 1));
-}
 
 static pcops_status open_pairs(pcops_context* ctx, pcops_cloud_pairs* pairs, int64_t k) {
   if (pairs->dtype != PCOPS_F32 && pairs->dtype != PCOPS_F64) {
