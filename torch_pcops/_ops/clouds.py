@@ -1,4 +1,4 @@
-"""The checks of a batch of clouds that must pass before it is copied or an output is allocated."""
+"""A batch of clouds: its layout, and the checks that come before any copy or allocation."""
 
 import math
 from typing import Any
@@ -62,6 +62,12 @@ def cloud_sizes(
             f"{prefix}lengths is for padded points of shape (B, N, D); packed ones take {prefix}ptr"
         )
     return contiguous(f"{prefix}lengths", lengths, "B"), None
+
+
+def cloud_of_rows(ptr: Tensor, rows: int) -> Tensor:
+    """The cloud of each row. It is one that exists, whatever `ptr` holds."""
+    ends = ptr[1:-1].contiguous()
+    return torch.searchsorted(ends, torch.arange(rows, device=ptr.device), right=True)
 
 
 def size_bound(max_points: int | None, packed: bool) -> int:

@@ -9,7 +9,7 @@ from torch.autograd import Function
 from torch_pcops._core.arguments import contiguous, integer, number
 from torch_pcops._core.operator import operator, raw
 from torch_pcops._core.torch_internals import is_deterministic
-from torch_pcops._ops.clouds import cloud_pairs, cloud_points
+from torch_pcops._ops.clouds import cloud_of_rows, cloud_pairs, cloud_points
 from torch_pcops._ops.gather import group_points
 
 _fill_balls = raw("ball_query")
@@ -127,8 +127,7 @@ def _sum_by_cloud(terms: Tensor, ptr: Tensor | None) -> Tensor:
     """The (B,) sums of terms (B, M, k), or of packed ones (M, k)."""
     if ptr is None:
         return terms.sum((-2, -1)).view(-1)
-    rows = torch.arange(terms.shape[0], device=ptr.device)
-    cloud = torch.searchsorted(ptr[1:-1].contiguous(), rows, right=True)
+    cloud = cloud_of_rows(ptr, terms.shape[0])
     return terms.new_zeros(ptr.shape[0] - 1).index_add(0, cloud, terms.sum(1))
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from torch_pcops._core.arguments import contiguous, integer, number, tensor
 from torch_pcops._core.operator import operator, raw
+from torch_pcops._ops.clouds import cloud_of_rows as cloud_of_rows
 from torch_pcops._ops.neighbors import ball_query
 from torch_pcops._ops.sampling import sampled_points
 
@@ -39,11 +40,6 @@ def ptr_of_ends(name: str, ends: Any) -> Tensor:
 
 def ptr_of_counts(name: str, counts: Any) -> Tensor:
     return ptr_of_ends(name, indices(name, counts, "B").cumsum(0))
-
-
-def cloud_of_rows(ptr: Tensor, rows: int) -> Tensor:
-    """The cloud of each row. It is one that exists, whatever `ptr` holds."""
-    return torch.searchsorted(ptr[1:-1], torch.arange(rows, device=ptr.device), right=True)
 
 
 def refuse_tracing(what: str) -> None:
