@@ -120,6 +120,11 @@ def _apply(
     )
 
 
+def gradient_operands(kernel_map: KernelMap, grad: Tensor) -> tuple[KernelMap, Tensor]:
+    """The map and the rows of `grad` that `feats_gradient` and `weight_gradient` take."""
+    return kernel_map._for_gradient(grad.contiguous())
+
+
 def feats_gradient(
     grad_out: Tensor,
     weight: Tensor,
@@ -169,7 +174,7 @@ def _gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     needs_feats, needs_weight, needs_bias, needs_residual = ctx.needs_input_grad[:4]
     if rectified is not None:
         grad = torch.ops.aten.threshold_backward(grad, rectified, 0)
-    kernel_map, rows = ctx.kernel_map._for_gradient(grad.contiguous())
+    kernel_map, rows = gradient_operands(ctx.kernel_map, grad)
     grad_feats = grad_weight = None
     if needs_feats:
         outputs_first = ctx.foreign_shape is not None

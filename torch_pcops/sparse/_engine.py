@@ -9,6 +9,7 @@ from torch_pcops.sparse._build_map import output_voxels as output_voxels
 from torch_pcops.sparse._convolve import convolve as convolve
 from torch_pcops.sparse._convolve import convolve_into as convolve_into
 from torch_pcops.sparse._convolve import feats_gradient as feats_gradient
+from torch_pcops.sparse._convolve import gradient_operands as gradient_operands
 from torch_pcops.sparse._convolve import weight_gradient as weight_gradient
 from torch_pcops.sparse._coords import POINT as POINT
 from torch_pcops.sparse._coords import link_voxels as link_voxels

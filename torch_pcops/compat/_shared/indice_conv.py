@@ -123,7 +123,7 @@ def indice_conv_backward(
     """The gradients of the features and of the filters."""
     feats, grad = given("features", features, "N", "Cin"), given("out_bp", out_bp, "M", "Cout")
     kernel_map = _map(feats, indice_pairs, indice_pair_num, len(grad), inverse)
-    kernel_map, rows = kernel_map._for_gradient(grad.to(feats.dtype).contiguous())
+    kernel_map, rows = _engine.gradient_operands(kernel_map, grad.to(feats.dtype))
     grad_feats = _engine.feats_gradient(rows, _kernel(filters).to(feats.dtype), kernel_map)
     grad_kernel = _engine.weight_gradient(feats.contiguous(), rows, kernel_map, feats.dtype)
     return [grad_feats, grad_kernel.view(filters.shape).to(filters.dtype)]
