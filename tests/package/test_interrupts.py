@@ -34,7 +34,9 @@ def test_a_handler_that_raises_ends_the_call(alarm, set_threads, name, threads):
     calls = []
 
     def on_the_third_time_inside(_, frame):
-        calls.extend([frame] * (frame.f_code.co_name == "fill"))
+        if frame.f_code.co_name != "fill":
+            return  # the timer also fires while the interrupt unwinds, and must not raise again
+        calls.append(frame)
         if len(calls) == 3:  # the first two have shown that a handler may also just return
             raise KeyboardInterrupt
 
