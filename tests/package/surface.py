@@ -11,6 +11,7 @@ import torch_pcops
 from tests.support import all_modules
 from torch_pcops import models, nn
 
+INHERITED = "__init__", "__new__", "extra_repr"  # listed as the class itself, or not ours
 MODULES = {
     "SparseConv3d": lambda: nn.SparseConv3d(2, 3, bias=True),
     "SparseBatchNorm": lambda: nn.SparseBatchNorm(2),
@@ -54,11 +55,11 @@ def public_objects():
 
 
 def signature(function):
-    """Empty for a property, and for a constructor that is PyTorch's and so changes with it."""
+    """Empty for a property, and for a constructor that changes with PyTorch or with Python."""
     if inspect.ismethod(function) and issubclass(function.__self__, torch.autograd.Function):
         function = function.__self__.forward
     own = function.__init__ if inspect.isclass(function) else function
-    if not inspect.isfunction(own) or own.__module__.startswith("torch."):
+    if not inspect.isfunction(own) or own.__module__.split(".")[0] in ("torch", "enum"):
         return ""
     found = inspect.signature(function)
     bare = [p.replace(annotation=p.empty) for p in found.parameters.values()]
@@ -76,7 +77,7 @@ def class_lines(name, cls):
             continue
         for member, value in vars(base).items():
             operator = member.startswith("__") and inspect.isfunction(value)
-            if (operator or is_public(member)) and member not in ("__init__", "extra_repr"):
+            if (operator or is_public(member)) and member not in INHERITED:
                 yield f"{name}.{member}{signature(getattr(cls, member))}"
         defined = next((v for v in vars(base).values() if inspect.isfunction(v)), None)
         if defined:
