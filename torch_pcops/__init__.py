@@ -1,5 +1,6 @@
 """Point-cloud and 3D-vision operators for PyTorch, on CPU and CUDA."""
 
+from torch_pcops import _onnx  # noqa: F401  (registers the operators' forms)
 from torch_pcops import boxes as boxes
 from torch_pcops import compat as compat
 from torch_pcops import models as models

@@ -10,7 +10,7 @@ PACKAGE = Path(torch_pcops.__file__).parent
 CSRC = Path(__file__).parents[2] / "csrc"
 
 # Each part of the package may import those before it.
-PARTS = ["_settings", "_core", "_ops", "boxes", "sparse", "nn", "models", "compat"]
+PARTS = ["_settings", "_core", "_ops", "_onnx", "boxes", "sparse", "nn", "models", "compat"]
 
 # The folders of csrc that each may include. Formulas take their types from either device.
 INCLUDES = {

@@ -7,7 +7,6 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
-import torch_pcops
 from tests.suite.table import (
     CASES,
     as_tuple,
@@ -17,7 +16,6 @@ from tests.suite.table import (
     make_inputs,
     map_tensors,
 )
-from torch_pcops.compat import gather_points_ext
 
 pytestmark = pytest.mark.slow
 each_static_case = each_case(lambda case: case.static_shape)
@@ -127,22 +125,6 @@ def test_the_torchscript_exporter_refuses_onnx(case):
     function, inputs, _ = positional(case, "cpu")
     with pytest.raises(Exception, match=r"torch_pcops::|exported to ONNX"):
         torch.onnx.export(Positional(function), inputs, io.BytesIO(), dynamo=False)
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_onnx_is_refused_for_buffers_and_by_the_dynamo_exporter():
-    def filled(points, idx):
-        gather_points_ext.gather_points_wrapper(
-            1, 1, 3, 1, points, idx, out := torch.empty(1, 1, 1)
-        )
-        return out
-
-    inputs = torch.ones(1, 1, 3), torch.zeros(1, 1, dtype=torch.int32)
-    with pytest.raises(NotImplementedError, match="cannot be exported to ONNX"):
-        torch.onnx.export(Positional(filled), inputs, io.BytesIO(), dynamo=False)
-    for function in (filled, torch_pcops.gather_points):
-        with pytest.raises(torch.onnx.OnnxExporterError, match="gather_points"):
-            torch.onnx.export(Positional(function), inputs, dynamo=True, verbose=False)
 
 
 class Watched(torch.Tensor):

@@ -48,6 +48,8 @@ _ERRORS = {
 
 _FunctionType = TypeVar("_FunctionType", bound=type[Function])
 
+# What stands in for an operator, by its name, during export to ONNX. torch_pcops._onnx fills it.
+ONNX_FORMS: dict[str, Callable[..., Any]] = {}
 
 _deferred_faults = 0
 
@@ -136,6 +138,12 @@ class Operator:
     def _autograd_kernel(self, keys: Any, *args: Any) -> Any:
         if has_tangent(args):
             self._refuse_transform()
+        if (
+            type(args[0]) not in _PLAIN
+            and self.name in ONNX_FORMS
+            and torch.onnx.is_in_onnx_export()
+        ):
+            return ONNX_FORMS[self.name](*args)
         if is_grad_enabled() and any_requires_grad(*args):
             return self._function.apply(*args)
         return call_below_autograd(self.op, keys, args)

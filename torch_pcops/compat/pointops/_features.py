@@ -56,6 +56,8 @@ def interpolation(
     dist2, idx = nearest(integer("k", k), search(xyz, offset, new_xyz, new_offset))
     feat = _shaped("feat", feat, "N, C", xyz.shape[0], None)
     weight = dist2.sqrt_().add_(1e-8).reciprocal_()
+    if torch.compiler.is_exporting():
+        weight.clamp_(max=1e8)  # the ONNX optimiser removes the sum with 1e-8
     weight /= weight.sum(1, keepdim=True)
     if feat.shape[0] > 0:
         idx.remainder_(feat.shape[0])
