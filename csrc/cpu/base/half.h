@@ -30,6 +30,19 @@ PCOPS_INLINE uint16_t narrow_bf16(float x) {
 
 PCOPS_INLINE float widen_f16(uint16_t x) { return _cvtsh_ss(x); }
 PCOPS_INLINE uint16_t narrow_f16(float x) { return _cvtss_sh(x, _MM_FROUND_TO_NEAREST_INT); }
+#elif defined(__aarch64__)
+PCOPS_INLINE float widen_f16(uint16_t x) {
+  __fp16 half;
+  memcpy(&half, &x, sizeof half);
+  return half;
+}
+
+PCOPS_INLINE uint16_t narrow_f16(float x) {
+  const __fp16 half = (__fp16)x;
+  uint16_t bits;
+  memcpy(&bits, &half, sizeof bits);
+  return bits;
+}
 #else
 PCOPS_INLINE float widen_f16(uint16_t x) {
   const uint32_t sign = (uint32_t)(x & 0x8000) << 16, rest = x & 0x7fff;

@@ -89,7 +89,8 @@ PCOPS_INLINE vreal vmax(vreal a, vreal b) {
 }
 #endif
 
-#ifdef __FP_FAST_FMAF
+// clang does not define __FP_FAST_FMAF.
+#if defined(__FP_FAST_FMAF) || defined(__FMA__) || defined(__ARM_FEATURE_FMA)
 PCOPS_INLINE vreal vmuladd(vreal a, vreal b, vreal c) { return vfma(a, b, c); }
 #else
 PCOPS_INLINE vreal vmuladd(vreal a, vreal b, vreal c) { return a * b + c; }
