@@ -5,7 +5,6 @@ It takes Pointcept's folder, OpenPCDet's, and the folder of the scans if there i
 
 import importlib
 import sys
-import types
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +13,7 @@ import torch
 import torch_pcops.compat
 from benchmarks import workloads
 from benchmarks.rows.spconv import front_view
-
-
-def bare_packages(root, *names):
-    """Leaves out their __init__.py, which import every other model and what those depend on."""
-    for name in names:
-        sys.modules[name] = package = types.ModuleType(name)
-        package.__path__ = [str(Path(root, *name.split(".")))]
+from tests.clients.driver import bare_packages
 
 
 def forget(*roots):

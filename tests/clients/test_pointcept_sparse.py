@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from benchmarks import workloads
+from tests.clients.driver import ROOT, placeholders, run_client
 from tests.support import run_python
 
 pytestmark = pytest.mark.slow
-ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture
@@ -41,14 +41,12 @@ def train(pointcept, config, rooms, *options):
         "enable_wandb=False",
         *options,
     )
-    done = run_python(
-        *("-m", "torch_pcops", "run", "--placeholder", "open3d", "--placeholder", "wandb"),
-        *(str(pointcept / "tools/train.py"), "--config-file"),
-        *(str(pointcept / f"configs/scannet/{config}.py"), "--options", *options),
-        PYTHONPATH=os.pathsep.join([str(ROOT), str(pointcept), os.environ.get("PYTHONPATH", "")]),
+    log = run_client(
+        *placeholders("open3d", "wandb"),
+        *(pointcept / "tools/train.py", "--config-file"),
+        *(pointcept / f"configs/scannet/{config}.py", "--options", *options),
+        path=[pointcept],
     )
-    log = done.stdout + done.stderr
-    assert done.returncode == 0, log[-4000:]
     losses = [float(loss) for loss in re.findall(r"Train: \[.*? loss: (\S+)", log)]
     print(config, losses, re.findall(r"Val result.*", log))
     assert len(losses) == 8 and losses[-1] < losses[0], log[-4000:]

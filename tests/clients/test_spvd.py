@@ -1,23 +1,17 @@
-"""SPVD's point-voxel diffusion network on torchsparse 2.1. It is also that program."""
-
-import sys
+"""SPVD's point-voxel diffusion network on torchsparse 2.1."""
 
 import pytest
 import torch
 
-from tests.support import run_python
+from tests.clients.driver import drive
 
 
 @pytest.mark.slow
 def test_it_learns_to_denoise(checkout, device):
-    program = "-m", __name__, str(checkout("spvd")), str(device)
-    done = run_python("-m", "torch_pcops", "run", "--torchsparse", "2.1", *program)
-    assert done.returncode == 0 and "trained" in done.stdout, done.stderr
+    drive(denoise, device, path=[checkout("spvd")], options=["--torchsparse", "2.1"])
 
 
-def main(root, device):
-    sys.path.insert(0, root)
-    torch.manual_seed(0)
+def denoise(device):
     from models import SPVD
     from torchsparse import SparseTensor
     from torchsparse.utils.collate import sparse_collate
@@ -34,8 +28,3 @@ def main(root, device):
         optimizer.step()
         optimizer.zero_grad()
     assert losses[-1] < losses[0], losses
-    print("trained", losses)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

@@ -1,4 +1,4 @@
-"""The networks in a checkout of torchsparse 2.1, on our package. It is also that program."""
+"""The networks in a checkout of torchsparse 2.1, on our package."""
 
 import sys
 from pathlib import Path
@@ -7,24 +7,21 @@ import pytest
 import torch
 
 from benchmarks import workloads
-from tests.support import run_python
+from tests.clients.driver import drive
 
 
 @pytest.mark.slow
 def test_its_backbones_train_and_equal_ours(checkout, device):
-    program = "-m", __name__, str(checkout("torchsparse")), str(device)
-    done = run_python("-m", "torch_pcops", "run", "--torchsparse", "2.1", *program)
-    assert done.returncode == 0 and done.stdout.count("trained") == 2, done.stderr
+    drive(train_backbones, device, checkout("torchsparse"), options=["--torchsparse", "2.1"])
 
 
-def main(root, device):
+def train_backbones(device, root):
     import torchsparse
     from torchsparse import backbones as ours
 
     sys.path.append(str(Path(root, "torchsparse")))
     import backbones as theirs
 
-    torch.manual_seed(0)
     coords = workloads.voxels("scannet", 2, 0.12).to(device)
     feats = torch.randn(len(coords), 4, device=device)
     for name in ("SparseResUNet42", "SparseResNet21D"):
@@ -43,8 +40,3 @@ def main(root, device):
             optimizer.step()
             optimizer.zero_grad()
         assert losses[-1] < 0.9 * losses[0], losses
-        print("trained", name)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

@@ -1,4 +1,4 @@
-"""TRELLIS's sparse layers on each of its back ends, against dense ones. It is also that program."""
+"""TRELLIS's sparse layers on each of its back ends, against dense ones."""
 
 import sys
 from unittest import mock
@@ -7,17 +7,14 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from tests.support import run_python
+from tests.clients.driver import drive
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("library", ["spconv", "torchsparse"])
 def test_sparse_layers(checkout, device, library):
-    program = "-m", __name__, str(checkout("trellis") / "trellis/modules"), str(device)
-    done = run_python(
-        "-m", "torch_pcops", "run", "--torchsparse", "2.1", *program, SPARSE_BACKEND=library
-    )
-    assert done.returncode == 0 and f"agreed on {library}" in done.stdout, done.stderr
+    path, options = [checkout("trellis") / "trellis/modules"], ["--torchsparse", "2.1"]
+    drive(compare_layers, device, library, path=path, options=options, SPARSE_BACKEND=library)
 
 
 def dense_weight(layer):
@@ -28,9 +25,10 @@ def dense_weight(layer):
     return kernel.permute(4, 3, *((2, 1, 0) if len(layer.conv.kernel) % 2 else (0, 1, 2)))
 
 
-def main(modules, device):
-    sys.path.insert(0, modules)
+def compare_layers(device, library):
     import sparse as sp
+
+    assert library == sp.BACKEND
 
     def dense(x, side):
         volume = x.feats.new_zeros(2, side, side, side, x.feats.shape[1])
@@ -46,7 +44,6 @@ def main(modules, device):
         torch.testing.assert_close(*grads)
         return out
 
-    torch.manual_seed(0)
     occupied = torch.rand(2, 16, 16, 16) < 0.2
     coords = occupied.nonzero().int().to(device)
     feats = torch.randn(len(coords), 8, dtype=torch.float64, device=device, requires_grad=True)
@@ -76,8 +73,3 @@ def main(modules, device):
     pooled = near(sp.SparseDownsample(2)(back), 8, "8")
     fine = near(sp.SparseSubdivide()(near(sp.SparseUpsample(2)(pooled), 16, "16")), 32, "32")
     assert len(fine.feats) == 8 * len(coords)
-    print("agreed on", sp.BACKEND)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

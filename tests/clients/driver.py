@@ -1,0 +1,69 @@
+"""Runs a function that drives a client, in a process of its own with the drop-ins on."""
+
+import importlib
+import os
+import sys
+import types
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests.support import run_python
+
+ROOT = Path(__file__).parents[2]
+
+
+def run_client(*args, path=(), **environment):
+    """`python -m torch_pcops run ARGS` with the folders of `path` importable; its output."""
+    folders = os.pathsep.join(map(str, [ROOT, *path, os.environ.get("PYTHONPATH", "")]))
+    done = run_python(
+        "-m", "torch_pcops", "run", *map(str, args), PYTHONPATH=folders, **environment
+    )
+    output = done.stdout + done.stderr
+    assert done.returncode == 0, output[-4000:]
+    return output
+
+
+def drive(function, device, *args, path=(), options=(), **environment):
+    """Calls `function(device, *args)` there, seeded. The arguments arrive as strings."""
+    names = function.__module__, function.__name__
+    print(run_client(*options, "-m", __name__, *names, device, *args, path=path, **environment))
+
+
+def placeholders(*names):
+    return [word for name in names for word in ("--placeholder", name)]
+
+
+def bare_packages(root, *names):
+    """Leaves out their __init__.py, which import every other model and what those depend on."""
+    for name in names:
+        sys.modules[name] = package = types.ModuleType(name)
+        package.__path__ = [str(Path(root, *name.split(".")))]
+
+
+def move_cuda_calls_to_the_cpu(patch):
+    """Most clients name their device. This is the edit that would run them without a GPU."""
+    patch.setattr(torch.Tensor, "cuda", lambda self, *args, **kwargs: self)
+    for name in "FloatTensor", "IntTensor", "LongTensor":
+        patch.setattr(torch.cuda, name, getattr(torch, name))
+    patch.setattr(torch.cuda, "current_device", lambda: torch.empty(0).get_device())
+
+
+def assert_learns(model, loss_of_step, steps=5, rate=1e-3):
+    optimizer, losses = torch.optim.Adam(model.parameters(), rate), []
+    for _ in range(steps):
+        optimizer.zero_grad()
+        (loss := loss_of_step()).backward()
+        optimizer.step()
+        losses.append(loss.item())
+    print(type(model).__name__, "losses:", *(f"{loss:.3g}" for loss in losses))
+    assert losses[-1] < 0.9 * losses[0]
+
+
+if __name__ == "__main__":
+    module, name, device, *args = sys.argv[1:]
+    if device == "cpu":
+        move_cuda_calls_to_the_cpu(pytest.MonkeyPatch())
+    torch.manual_seed(0)
+    getattr(importlib.import_module(module), name)(device, *args)
