@@ -5,14 +5,15 @@ libpcops_torch.so  the raw operators, on libtorch's stable ABI. No Python
 _settings.*.so     build information and kernel choice, through pybind11. No PyTorch
 """
 
-import importlib.util
 import os
 import re
 import shlex
 import shutil
 import subprocess
+import sys
 import sysconfig
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 
 import ninja
@@ -20,6 +21,9 @@ import pybind11
 from ninja.ninja_syntax import Writer
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+
+sys.path.insert(0, "scripts")
+import toolchain
 
 BUILD = Path(os.environ.get("PCOPS_BUILD_DIR", "build/native"))
 SETTINGS = "_settings" + sysconfig.get_config_var("EXT_SUFFIX")
@@ -35,45 +39,14 @@ NVCC_FLAGS = (
     "-Icsrc -std=c++17 -O3 --expt-relaxed-constexpr -Xfatbin=-compress-all "
     "-Xcompiler=-fPIC,-fvisibility=hidden,-ffp-contract=off"
 )
+toolchain.check_system()
 ISA_FLAGS = {"portable": ""}
-if subprocess.check_output([*shlex.split(CC), "-dumpmachine"], text=True).startswith("x86_64"):
+toolchain.check_compiler("CXX", CXX, "c++")
+if "__x86_64__" in toolchain.check_compiler("CC", CC, "c"):
     ISA_FLAGS["avx2"] = "-mavx2 -mfma -mf16c -mbmi2"
     ISA_FLAGS["avx512"] = ISA_FLAGS["avx2"] + " -mavx512f -mavx512bw -mavx512dq -mavx512vl"
 SANITIZE = "-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all"
 VARIANTS = re.compile(r"^// Variants: (.+)$", re.MULTILINE)
-
-
-def find_nvcc() -> Path | None:
-    """The toolkit decides whether CUDA is built, never a visible GPU. PCOPS_CUDA overrides it."""
-    wanted = os.environ.get("PCOPS_CUDA")
-    if wanted == "0":
-        return None
-    home = os.environ.get("CUDA_HOME")
-    nvcc = shutil.which("nvcc", path=f"{home}/bin" if home else None)
-    if nvcc is None and wanted == "1":
-        raise SystemExit("PCOPS_CUDA=1, but there is no nvcc: set CUDA_HOME to a CUDA toolkit")
-    return Path(nvcc).resolve() if nvcc else None
-
-
-def cuda_targets(nvcc: Path) -> list[str]:
-    """nvcc's code names, such as sm_80 and compute_90, for TORCH_CUDA_ARCH_LIST."""
-    known = subprocess.check_output([nvcc, "--list-gpu-code"], text=True).split()
-    default = "8.0 9.0 10.0+PTX 12.0" if "sm_120" in known else "8.0 9.0+PTX"
-    targets = []
-    for entry in (os.environ.get("TORCH_CUDA_ARCH_LIST") or default).replace(";", " ").split():
-        match = re.fullmatch(r"(\d+)\.(\d)[af]?(\+PTX)?", entry)
-        if match and int(match[1]) < 8:
-            print(f"torch_pcops: skipping architecture {entry}; the kernels need 8.0 or newer")
-            continue
-        if not match or f"sm_{match[1]}{match[2]}" not in known:
-            raise SystemExit(f"TORCH_CUDA_ARCH_LIST: {nvcc} cannot build {entry!r}; try '8.0+PTX'")
-        number = match[1] + match[2]
-        targets.append("sm_90a" if number == "90" else f"sm_{number}")  # wgmma needs the 'a'
-        if match[3]:
-            targets.append(f"compute_{number}")
-    if not targets:
-        raise SystemExit("TORCH_CUDA_ARCH_LIST names no architecture from 8.0 on")
-    return list(dict.fromkeys(targets))
 
 
 def sources(folder: str, suffix: str) -> list[Path]:
@@ -136,29 +109,25 @@ class Plan:
             self.tidy(source, f"{CXX_FLAGS} {extra}")
         return [self.compile(file, CXX, f"{CXX_FLAGS} {extra}") for file in sources(folder, ".cpp")]
 
+    @cached_property
+    def cpu_objects(self) -> list[str]:
+        return self.compile_c(sources("cpu", ".c"))
+
     def core(self) -> str:
         objects, links = [], "-shared -lm -Wl,-soname,libpcops.so,-z,defs,--exclude-libs,ALL"
-        nvcc = find_nvcc()
-        if nvcc:
-            targets = cuda_targets(nvcc)
-            codes = [f"-gencode=arch=compute_{code.split('_')[1]},code={code}" for code in targets]
-            flags = f"{NVCC_FLAGS} {' '.join(codes)} -DPCOPS_CUDA_TARGETS={':'.join(targets)}"
-            objects = [self.compile(file, quote(nvcc), flags) for file in sources("cuda", ".cu")]
-            cudart = next(nvcc.parents[1].glob("lib*/libcudart_static.a"))
-            links = f"{quote(cudart)} -ldl -lrt -lpthread {links}"
-        else:
-            print("torch_pcops: building for the CPU only")
-        objects += self.compile_c(sources("api", ".c"), "-DPCOPS_WITH_CUDA" if nvcc else "")
-        objects += self.compile_c(sources("cpu", ".c"))
+        cuda = toolchain.find_cuda(CC)
+        if cuda:
+            flags = f"{NVCC_FLAGS} {shlex.join(cuda.flags())}"
+            objects = [self.compile(cu, quote(cuda.nvcc), flags) for cu in sources("cuda", ".cu")]
+            links = f"{quote(cuda.runtime)} -ldl -lrt -lpthread {links}"
+        objects += self.compile_c(sources("api", ".c"), "-DPCOPS_WITH_CUDA" if cuda else "")
+        objects += self.cpu_objects
         return self.step("link", LIBRARIES[0], objects, flags=links)
 
     def binding(self, core: str) -> str:
-        spec = importlib.util.find_spec("torch")
-        if spec is None or spec.origin is None:
-            raise SystemExit("install PyTorch 2.10 or newer first, or build with isolation")
-        torch = Path(spec.origin).parent
-        if not (torch / "include/torch/csrc/stable/c/shim.h").exists():
-            raise SystemExit("torch_pcops needs PyTorch 2.10 or newer: pip install --upgrade torch")
+        torch = toolchain.find_torch()
+        if torch is None:
+            toolchain.stop("PyTorch 2.10 or newer is needed: pip install --upgrade torch")
         flags = f"-isystem {quote(torch / 'include')} -DTORCH_TARGET_VERSION=0x020a000000000000"
         objects = [*self.compile_cxx("binding", flags), core]
         links = f"{BESIDE_CORE} -L{quote(torch / 'lib')} -ltorch_cpu -ldl"
@@ -170,9 +139,11 @@ class Plan:
         return self.step("link", LIBRARIES[2], [*objects, core], flags=BESIDE_CORE)
 
     def checks(self) -> None:
-        """`sanitize` builds tests/c with the C core under ASan and UBSan; `tidy` lints."""
+        """tests/c, as it ships and under ASan and UBSan, and clang-tidy."""
         tests = sorted(Path("tests/c").glob("*.c"))
         names = quote("".join(f"TEST({test.stem})" for test in tests if test.stem != "harness"))
+        objects = self.compile_c([*sources("api", ".c"), *tests], f"-DTESTS={names}", ".plain")
+        self.step("link", "plain_c_tests", [*objects, *self.cpu_objects], flags="-pthread")
         objects = self.compile_c(c_sources(), SANITIZE, ".sanitize")
         objects += self.compile_c(tests, f"{SANITIZE} -DTESTS={names}")
         program = self.step("link", "c_tests", objects, flags=f"{SANITIZE} -pthread")
@@ -193,7 +164,11 @@ class BuildNative(build_ext):
         with (BUILD / "build.ninja").open("w", encoding="utf-8") as file:
             Plan(Writer(file)).write()
         jobs = os.environ.get("MAX_JOBS", str(len(os.sched_getaffinity(0))))
-        subprocess.check_call([Path(ninja.BIN_DIR, "ninja"), "-f", file.name, "-j", jobs])
+        command = [f"{ninja.BIN_DIR}/ninja", "-f", file.name, "-j", jobs]
+        if only := os.environ.get("PCOPS_BUILD_ONLY"):  # one file, for another machine
+            subprocess.check_call([*command, BUILD / only])
+            return
+        subprocess.check_call(command)
         package = Path(self.get_ext_fullpath("torch_pcops._settings")).parent
         package.mkdir(parents=True, exist_ok=True)
         for name in LIBRARIES:
@@ -201,4 +176,9 @@ class BuildNative(build_ext):
             shutil.copy(BUILD / name, package)
 
 
-setup(ext_modules=[Extension("torch_pcops._settings", [])], cmdclass={"build_ext": BuildNative})
+# An isolated build downloads PyTorch, for its headers, only if the user has none.
+setup(
+    ext_modules=[Extension("torch_pcops._settings", [])],
+    cmdclass={"build_ext": BuildNative},
+    setup_requires=[] if toolchain.find_torch() else ["torch>=2.10"],
+)

@@ -22,10 +22,15 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("huge"):
             item.add_marker(pytest.mark.xdist_group("huge"))  # one at a time
-    if not torch.cuda.is_available():
+    if not has_supported_gpu():
         for item in items:
             if item.get_closest_marker("cuda"):
-                item.add_marker(pytest.mark.skip(reason="needs a GPU"))
+                item.add_marker(pytest.mark.skip(reason="needs a supported GPU and a CUDA build"))
+
+
+def has_supported_gpu():
+    built = torch_pcops.build_info()["cuda"] and torch.version.cuda
+    return built and torch.cuda.is_available() and torch.cuda.get_device_capability() >= (8, 0)
 
 
 def on_gpu(name):

@@ -10,6 +10,8 @@ import torch_pcops
 
 
 def _gpu_status() -> str:
+    if torch.version.hip:
+        return "not usable: this PyTorch is for ROCm, and the kernels need an NVIDIA GPU"
     if not torch.cuda.is_available():
         if torch.version.cuda is None:
             return "not usable: this PyTorch was built without CUDA"

@@ -70,7 +70,7 @@ const char* explain(cudaError_t error) {
     case cudaErrorInsufficientDriver:
     case cudaErrorUnsupportedPtxVersion:
       return "the NVIDIA driver is missing or older than the CUDA toolkit that built torch_pcops: "
-             "update the driver, or build from source with an older toolkit";
+             "update the driver, or build from source with an older toolkit. ROCm is not supported";
     case cudaErrorNoKernelImageForDevice:
     case cudaErrorInvalidDeviceFunction:
       return "this build of torch_pcops has no code for this GPU: it needs compute capability 8.0 "
