@@ -2,6 +2,7 @@
 #include "pcops/voxels.h"
 
 #include "api/dispatch.h"
+#include "common/voxels/kernels.h"
 #include "common/voxels/link.h"
 #include "pcops/voxel_sort.h"
 #include "pcops/voxel_volume.h"
@@ -81,6 +82,25 @@ pcops_status pcops_link_voxels(pcops_context* ctx, const pcops_link_voxels_args*
   PCOPS_REQUIRE(ctx, within(args->count, 0, most), "count must come from pcops_voxel_count");
   PCOPS_TRY(validate_shapes(ctx, args->shape, 1));
   return from->rows == 0 ? PCOPS_OK : run_link_voxels(ctx, args, PCOPS_I32);
+}
+
+// From these numbers of rows on, sorting beat the hash set: on a Xeon core, and on an H100.
+enum { CPU_LEAST_SORTED_ROWS = 500, CUDA_LEAST_SORTED_ROWS = 500000 };
+
+static pcops_kernel fastest_merge(bool cuda, int64_t rows) {
+  if (!cuda)
+    return rows < CPU_LEAST_SORTED_ROWS ? CPU_MERGE_VOXELS_HASHED : CPU_MERGE_VOXELS_SORTED;
+  return rows < CUDA_LEAST_SORTED_ROWS ? CUDA_MERGE_VOXELS_HASHED : CUDA_MERGE_VOXELS_SORTED;
+}
+
+static bool merge_can_run(pcops_kernel kernel, bool cuda, int64_t rows) {
+  return rows > 0 || kernel == (cuda ? CUDA_MERGE_VOXELS_HASHED : CPU_MERGE_VOXELS_HASHED);
+}
+
+bool pcops_voxel_sort_chosen(bool cuda, int64_t rows) {
+  const pcops_kernel kernel = PCOPS_CHOOSE(fastest_merge, merge_can_run, cuda, rows);
+  pcops_note_kernel(kernel);
+  return kernel == CPU_MERGE_VOXELS_SORTED || kernel == CUDA_MERGE_VOXELS_SORTED;
 }
 
 pcops_status pcops_voxel_box(pcops_context* ctx, const pcops_voxel_box_args* args) {

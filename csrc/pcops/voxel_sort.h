@@ -1,9 +1,12 @@
 // Finds the distinct voxels among very many by a radix sort, whose passes stream through memory
-// where a hash set would miss the cache. CUDA only. Rows that are not valid voxels are left out.
+// where a hash set would miss the cache. Rows that are not valid voxels are left out.
 #ifndef PCOPS_VOXEL_SORT_H
 #define PCOPS_VOXEL_SORT_H
 
 #include "pcops/core.h"
+
+// Whether `rows` voxels are merged faster by these functions than by pcops_link_voxels.
+PCOPS_API bool pcops_voxel_sort_chosen(bool cuda, int64_t rows);
 
 // box[0] is the lowest value of each column, and box[1] the complement (~) of the highest. Without
 // a valid row, every word is above PCOPS_VOXEL_LIMIT.
@@ -21,7 +24,7 @@ typedef struct {
   int32_t low[4], high[4];  // of the box, which has fewer than 2^63 cells
   const int32_t* coords;    // (rows, 4)
   int32_t* numbers;         // (rows): each row's voxel, or -1
-  int32_t* firsts;          // (rows), of which `count` are written: each voxel's lowest row
+  int32_t* firsts;          // (rows), of which the first `count` hold each voxel's lowest row
   int32_t* count;           // (1)
 } pcops_voxel_sort_args;
 

@@ -12,6 +12,7 @@
 
 #include "pcops/interrupts.h"
 #include "pcops/kernels.h"
+#include "pcops/voxel_sort.h"
 
 namespace {
 
@@ -59,6 +60,7 @@ PYBIND11_MODULE(_settings, module) {
   module.def("kernel_name", &pcops_kernel_name);
   module.def("force_kernel", &pcops_force_kernel);
   module.def("free_kernels", &pcops_free_kernels);
+  module.def("voxel_sort_chosen", &pcops_voxel_sort_chosen);
   module.def("print_kernels", [](bool on) { pcops_watch_kernels(on ? print_kernel : nullptr); });
   module.def("record_kernels", [] { pcops_watch_kernels(record_kernel); });
   module.def("take_record", &take_record);

@@ -110,6 +110,27 @@ static void check_twins_and_grids(pcops_context* ctx, const int32_t* coords, int
       shape, true};
   CHECK(pcops_link_voxels(ctx, &link) == PCOPS_OK && take_fault(ctx) == 0);
 
+  // Sorting in the grid's box, and in one whose keys take two words, finds the same voxels.
+  int32_t box[8];
+  CHECK(pcops_voxel_box(ctx, &(pcops_voxel_box_args){2 * n, twice, box}) == PCOPS_OK);
+  for (int at = 0; at < 4 * n; at++)
+    CHECK(coords[at] >= box[at % 4] && coords[at] <= ~box[4 + at % 4]);
+  for (int wide = 0; wide < 2; wide++) {
+    int32_t sorted = 0;
+    const pcops_voxel_sort_args sort = {2 * n,
+                                        {wide ? -(1 << 30) : 0, 0, 0, 0},
+                                        {wide ? 1 << 30 : 0, wide ? 1 << 24 : 4, 6, 8},
+                                        twice,
+                                        ARRAY(int32_t, 2 * n),
+                                        ARRAY(int32_t, 2 * n),
+                                        &sorted};
+    CHECK(pcops_voxel_sort(ctx, &sort) == PCOPS_OK && (wide ? sorted >= count : sorted == count));
+    CHECK(memcmp(sort.firsts, link.table, count * sizeof(int32_t)) == 0);
+    for (int row = 0; row < 2 * n; row++) {
+      CHECK(link.reverse[row] == (sort.numbers[row] < count ? sort.numbers[row] : -1));
+    }
+  }
+
   // Row numbers, through the same grid as a volume and back.
   int32_t *numbers = ARRAY(int32_t, n), *volume = ARRAY(int32_t, 5 * 7 * 9);
   for (int row = 0; row < n; row++) numbers[row] = row + 1;

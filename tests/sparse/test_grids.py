@@ -10,6 +10,7 @@ from torch.nn import functional
 from tests.cases.sparse_tensor import random_voxels
 from tests.support import assert_equal, assert_rounded, raises_fault
 from torch_pcops import nn, sparse
+from torch_pcops._core import kernels
 from torch_pcops.sparse import SparseTensor, _coords, conv3d, kernel_map
 
 
@@ -154,23 +155,23 @@ def test_centred_devoxelize_undoes_voxelize(device, size):
         sparse.devoxelize(x, points, size, mode="nearest", centred=True)
 
 
-@pytest.mark.cuda
 @pytest.mark.sanitizer
 @pytest.mark.parametrize(
     ("count", "span"), [(1, 1), (129, 2), (5000, 300), (5000, 2**18), (1_200_000, 40)]
 )
-def test_sorting_finds_the_voxels_that_hashing_does(count, span):
+def test_sorting_finds_the_voxels_that_hashing_does(device, set_threads, count, span):
+    set_threads(3)
     voxels = random_voxels(min(count, 50_000), span, 3)
     cells = voxels[torch.randint(len(voxels), (count,))]
     cells[1::7] = -1
-    expected = _coords.link_voxels(cells, _coords.POINT, False, False)
-    assert_equal(_coords.merge_by_sorting(cells.cuda()), expected)
+    with kernels.forced("cpu.merge_voxels.hashed"):
+        expected = _coords.link_voxels(cells, _coords.POINT, False, False)
+    assert_equal(_coords.merge_by_sorting(cells.to(device)), expected)
 
 
-@pytest.mark.cuda
-def test_sorting_gives_way_where_it_has_no_key():
+def test_sorting_gives_way_where_it_has_no_key(device):
     for cells in (random_voxels(100, 2**30), torch.full((5, 4), -1).int()):
-        assert _coords.merge_by_sorting(cells.cuda()) is None
+        assert _coords.merge_by_sorting(cells.to(device)) is None
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_pcops import _settings
 from torch_pcops._core.arguments import contiguous
 from torch_pcops._core.operator import operator, raw
 from torch_pcops._ops.rows.gather import gather_rows
@@ -17,8 +18,6 @@ Links = tuple[Tensor, Tensor, Tensor]
 POINT = (1, 1, 1, 1, 1, 1, 0, 0, 0, 1, 1, 1)
 
 MAX_ROWS = 2**31 - 2**16
-# From here on a radix sort beats the hash set and its sample sort, on an H100.
-_LEAST_SORTED_ROWS = 500_000
 
 _fill_box = raw("voxel_box")
 _fill_sorted = raw("voxel_sort")
@@ -101,12 +100,8 @@ def link_counted_voxels(
     return links
 
 
-def _sorts_faster(coords: Tensor) -> bool:
-    return coords.is_cuda and coords.shape[0] >= _LEAST_SORTED_ROWS
-
-
 def merge_by_sorting(coords: Tensor) -> Links | None:
-    """:func:`link_voxels` through `POINT` on a GPU, unless the voxels' box is empty or too large
+    """:func:`link_voxels` through `POINT`, unless the voxels' box is empty or too large
     for a 64-bit key. Synchronises twice.
     """
     box = coords.new_empty(2, 4)
@@ -146,7 +141,8 @@ def link_voxels(
     """
     coords = contiguous("coords", coords, "N", "4")
     merges = not (checked or shape) and tuple(window) == POINT
-    if merges and _sorts_faster(coords) and (links := merge_by_sorting(coords)):
+    sorts = merges and _settings.voxel_sort_chosen(coords.is_cuda, len(coords))
+    if sorts and (links := merge_by_sorting(coords)):
         return links
     (count,) = count_voxels(coords, window, transposed, 1, shape)
     return link_counted_voxels(coords, window, transposed, checked, count, shape, duplicates)
