@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import runpy
 import sys
 import types
 from pathlib import Path
@@ -14,21 +15,24 @@ from tests.support import run_python
 ROOT = Path(__file__).parents[2]
 
 
-def run_client(*args, path=(), **environment):
-    """`python -m torch_pcops run ARGS` with the folders of `path` importable; its output."""
+def drive(function, device, *args, path=(), options=(), **environment):
+    """Calls `function(device, *args)`, seeded and with strings for arguments; returns its output.
+
+    The folders of `path` are importable, and `options` go to `python -m torch_pcops run`.
+    """
+    call = function.__module__, function.__name__, device, *args
     folders = os.pathsep.join(map(str, [ROOT, *path, os.environ.get("PYTHONPATH", "")]))
-    done = run_python(
-        "-m", "torch_pcops", "run", *map(str, args), PYTHONPATH=folders, **environment
-    )
-    output = done.stdout + done.stderr
+    command = "-m", "torch_pcops", "run", *options, "-m", __name__, *map(str, call)
+    done = run_python(*command, PYTHONPATH=folders, **environment)
+    print(output := done.stdout + done.stderr)
     assert done.returncode == 0, output[-4000:]
     return output
 
 
-def drive(function, device, *args, path=(), options=(), **environment):
-    """Calls `function(device, *args)` there, seeded. The arguments arrive as strings."""
-    names = function.__module__, function.__name__
-    print(run_client(*options, "-m", __name__, *names, device, *args, path=path, **environment))
+def script(device, *argv):
+    """For `drive`: a client's own program."""
+    sys.argv = list(argv)
+    runpy.run_path(argv[0], run_name="__main__")
 
 
 def placeholders(*names):
@@ -45,6 +49,7 @@ def bare_packages(root, *names):
 def move_cuda_calls_to_the_cpu(patch):
     """Most clients name their device. This is the edit that would run them without a GPU."""
     patch.setattr(torch.Tensor, "cuda", lambda self, *args, **kwargs: self)
+    patch.setattr(torch.UntypedStorage, "cuda", lambda self: self)
     for name in "FloatTensor", "IntTensor", "LongTensor":
         patch.setattr(torch.cuda, name, getattr(torch, name))
     patch.setattr(torch.cuda, "current_device", lambda: torch.empty(0).get_device())

@@ -8,19 +8,21 @@ import numpy as np
 import pytest
 
 from benchmarks import workloads
-from tests.clients.driver import ROOT, placeholders, run_client
+from tests.clients.driver import ROOT, drive, placeholders, script
 from tests.support import run_python
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def rooms(tmp_path, monkeypatch):
+def rooms(device, tmp_path, monkeypatch):
     """A data set of copies of one room. Its classes are heights, and its colours show them."""
     scans = os.environ.get("PCOPS_SCANS")
     monkeypatch.setattr(workloads, "scan_folder", scans and Path(scans))
     coord = workloads.scan("scannet").numpy()
     coord = (coord - coord.min(0)) * 0.3  # as dense as a whole ScanNet scene
+    if device.type == "cpu":
+        coord = coord[np.abs(coord - np.median(coord, 0))[:, :2].max(1).argsort()[:2500]]
     segment = 2 + np.digitize(coord[:, 2], np.quantile(coord[:, 2], [1 / 3, 2 / 3]))
     instance = np.unique(np.c_[segment, coord[:, :2] // 1], axis=0, return_inverse=True)[1]
     colour = np.eye(3)[segment - 2] * 255
@@ -32,7 +34,7 @@ def rooms(tmp_path, monkeypatch):
     return tmp_path
 
 
-def train(pointcept, config, rooms, *options):
+def train(pointcept, device, config, rooms, *options):
     """Eight steps and an evaluation. Returns the log."""
     options = (
         *(f"data.{split}.data_root={rooms}" for split in ("train", "val", "test")),
@@ -41,19 +43,15 @@ def train(pointcept, config, rooms, *options):
         "enable_wandb=False",
         *options,
     )
-    log = run_client(
-        *placeholders("open3d", "wandb"),
-        *(pointcept / "tools/train.py", "--config-file"),
-        *(pointcept / f"configs/scannet/{config}.py", "--options", *options),
-        path=[pointcept],
-    )
+    config_file = pointcept / f"configs/scannet/{config}.py"
+    argv = pointcept / "tools/train.py", "--config-file", config_file, "--options", *options
+    log = drive(script, device, *argv, path=[pointcept], options=placeholders("open3d", "wandb"))
     losses = [float(loss) for loss in re.findall(r"Train: \[.*? loss: (\S+)", log)]
     print(config, losses, re.findall(r"Val result.*", log))
     assert len(losses) == 8 and losses[-1] < losses[0], log[-4000:]
     return log
 
 
-@pytest.mark.cuda
 @pytest.mark.parametrize(
     ("config", "options"),
     [
@@ -62,16 +60,15 @@ def train(pointcept, config, rooms, *options):
     ],
     ids=["spunet", "ptv3"],
 )
-def test_training_on_mixed_scenes(checkout, rooms, config, options):
-    log = train(checkout("pointcept"), config, rooms, "mix_prob=1", *options)
+def test_training_on_mixed_scenes(checkout, device, rooms, config, options):
+    log = train(checkout("pointcept"), device, config, rooms, "mix_prob=1", *options)
     assert (
         len(re.findall(r"Val result: mIoU/mAcc/allAcc \d", log)) == 2
     )  # after the epoch, and last
 
 
-@pytest.mark.cuda
-def test_point_group_with_its_evaluation(checkout, rooms):
-    log = train(checkout("pointcept"), "insseg-pointgroup-v1m1-0-spunet-base", rooms)
+def test_point_group_with_its_evaluation(checkout, device, rooms):
+    log = train(checkout("pointcept"), device, "insseg-pointgroup-v1m1-0-spunet-base", rooms)
     assert re.search(r"Val result: mAP/AP50/AP25 \d", log), log[-4000:]
 
 
