@@ -164,7 +164,7 @@ class BuildNative(build_ext):
         with (BUILD / "build.ninja").open("w", encoding="utf-8") as file:
             Plan(Writer(file)).write()
         jobs = os.environ.get("MAX_JOBS", str(len(os.sched_getaffinity(0))))
-        command = [f"{ninja.BIN_DIR}/ninja", "-f", file.name, "-j", jobs]
+        command = [str(Path(ninja.BIN_DIR, "ninja")), "-f", file.name, "-j", jobs]
         if only := os.environ.get("PCOPS_BUILD_ONLY"):  # one file, for another machine
             subprocess.check_call([*command, BUILD / only])
             return
