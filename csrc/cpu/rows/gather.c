@@ -6,7 +6,7 @@
 #include "cpu/rows/channels.h"
 #include "pcops/rows.h"
 
-enum { CHUNK_BYTES = 1 << 18, PREFETCH_ROWS = 8 };
+enum { CHUNK_BYTES = 1 << 18, PREFETCH_ROWS = 8, SHORT_BYTES = 32 };
 
 typedef struct {
   pcops_gather_rows_args a;
@@ -62,9 +62,51 @@ static void copy_chunk(void* state, int64_t begin, int64_t end, int worker) {
   }
 }
 
+// A row of `step` to 2 `step` bytes is two moves, from `zeros` if it is missing. Nothing branches
+// on the index, whose -1s come at random in padded lists.
+PCOPS_INLINE void copy_short_rows(size_t step, pcops_dtype index_type, const job* w, int64_t begin,
+                                  int64_t end) {
+  static const char zeros[SHORT_BYTES];
+  const char* const bases[] = {zeros, w->a.in};
+  const pcops_indices idx = {w->a.idx.data, index_type};
+  const uint64_t bytes = w->bytes, rows = w->a.rows_in;
+  char* to = (char*)w->a.out + begin * bytes;
+  uint64_t highest = 0;
+  for (int64_t row = begin; row < end; row++, to += bytes) {
+    const uint64_t source = pcops_index_at(idx, row), present = source < rows;
+    highest = source + 1 > highest ? source + 1 : highest;
+    const char* from = bases[present] + (source * bytes & -present);
+    memcpy(to, from, step);
+    if (bytes > step) memcpy(to + bytes - step, from + bytes - step, step);
+  }
+  if (highest > rows) pcops_report(w->fault, PCOPS_FAULT_INDEX);
+}
+
+PCOPS_INLINE void copy_short_by(size_t step, const job* w, int64_t begin, int64_t end) {
+  if (w->a.idx.dtype == PCOPS_I64) {
+    copy_short_rows(step, PCOPS_I64, w, begin, end);
+  } else {
+    copy_short_rows(step, PCOPS_I32, w, begin, end);
+  }
+}
+
+static void copy_short_chunk(void* state, int64_t begin, int64_t end, int worker) {
+  (void)worker;
+  const job* w = state;
+  if (w->bytes >= 16) {
+    copy_short_by(16, w, begin, end);
+  } else if (w->bytes >= 8) {
+    copy_short_by(8, w, begin, end);
+  } else {
+    copy_short_by(4, w, begin, end);
+  }
+}
+
 pcops_status PCOPS_VARIANT(pcops_gather_rows)(pcops_context* ctx, const pcops_gather_rows_args* a) {
   job work = {*a, ctx->fault, a->channels * pcops_dtype_size(a->dtype)};
   pcops_prefer_huge_pages(a->out, a->rows_out * work.bytes);
-  pcops_parallel(ctx, a->rows_out, CHUNK_BYTES / (work.bytes + 32), copy_chunk, &work);
+  const bool is_short = work.bytes >= 4 && work.bytes <= SHORT_BYTES && !a->centres;
+  pcops_parallel(ctx, a->rows_out, CHUNK_BYTES / (work.bytes + 32),
+                 is_short ? copy_short_chunk : copy_chunk, &work);
   return PCOPS_OK;
 }
