@@ -1,7 +1,7 @@
 """Rotated boxes and detectors' voxels, beside OpenPCDet's extensions and spconv if installed."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 from benchmarks.rows import Contest, Row, installed
 from benchmarks.rows import _detection as data
 from torch_pcops import boxes, sparse
-from torch_pcops.compat import mmcv_ext, roipoint_pool3d_cuda
+from torch_pcops.compat import mmcv_ext, roiaware_pool3d_cuda, roipoint_pool3d_cuda
 
 
 def _nearly(ours: Tensor, theirs: Tensor) -> None:
@@ -81,22 +81,24 @@ def _scene(device: torch.device, n: int | None, rois: Tensor, channels: int) -> 
 
 def _points_in_boxes(device: torch.device) -> Contest:
     points, _, rois = _scene(device, None, data.truths(200), 0)
-    contest = Contest(partial(boxes.points_in_boxes, points, rois), agree=_nearly)
+
+    @cache
+    def mask_of(_: Any) -> Tensor:
+        return points.new_zeros(len(rois), len(points), dtype=torch.int32)
+
+    def through(module: Any) -> Tensor:
+        if points.is_cuda:
+            first = points.new_full((1, len(points)), -1, dtype=torch.int32)
+            module.points_in_boxes_gpu(rois[None], points[None], first)
+            return first[0]
+        module.points_in_boxes_cpu(rois, points, mask := mask_of(module))
+        return mask
+
+    # OpenPCDet's CPU function has another margin and result, which only the drop-in shares.
+    native = partial(boxes.points_in_boxes, points, rois)
+    contest = Contest(native if points.is_cuda else partial(through, roiaware_pool3d_cuda))
     if peer := installed("roiaware_pool3d_cuda"):
-
-        def theirs() -> Tensor:
-            if points.is_cuda:
-                first = points.new_full((1, len(points)), -1, dtype=torch.int32)
-                peer.points_in_boxes_gpu(rois[None], points[None], first)
-                return first[0]
-            mask = points.new_zeros(len(rois), len(points), dtype=torch.int32)
-            peer.points_in_boxes_cpu(rois, points, mask)
-            return mask
-
-        def agree(ours: Tensor, theirs: Tensor) -> None:
-            _nearly(ours, theirs) if ours.is_cuda else _nearly((ours >= 0).int(), theirs.amax(0))
-
-        contest.peers["OpenPCDet"], contest.agree = theirs, agree
+        contest.peers["OpenPCDet"], contest.agree = partial(through, peer), _nearly
     return contest
 
 
