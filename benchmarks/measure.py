@@ -1,4 +1,4 @@
-"""Runs one row: checks that the answers agree, then times them."""
+"""Runs one row: compares the answers, then times them."""
 
 from dataclasses import dataclass, field
 
@@ -22,7 +22,8 @@ class Result:
     # The GPU's share of those peers that are quick enough for the host to matter.
     peer_gpu: dict[str, float] = field(default_factory=dict)
     peer_memory: dict[str, float] = field(default_factory=dict)
-    # Peers that failed or gave another answer, and so were not timed.
+    # Peers whose answer is not ours, and those that failed and so have no time, with the reasons.
+    disagreeing: dict[str, str] = field(default_factory=dict)
     excluded: dict[str, str] = field(default_factory=dict)
 
 
@@ -33,18 +34,23 @@ def measure(
     torch.manual_seed(0)
     contest = row.prepare()
     answer = contest.ours()
-    agreeing, excluded = {}, {}
+    running = {}
+    disagreeing: dict[str, str] = {}
+    excluded: dict[str, str] = {}
     for name, call in contest.peers.items() if peers else ():
         try:
-            contest.agree(answer, call())
-            agreeing[name] = call
+            theirs = call()
+            running[name] = call
+            contest.agree(answer, theirs)
         except Exception as error:  # a peer may fail in any way
-            excluded[name] = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
-    del answer
+            why = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+            (disagreeing if name in running else excluded)[name] = why
+    answer = theirs = None
 
-    result = Result(row.name, timing.milliseconds(contest.ours, device, budget), excluded=excluded)
+    ours = timing.milliseconds(contest.ours, device, budget)
+    result = Result(row.name, ours, disagreeing=disagreeing, excluded=excluded)
     result.floor = max(contest.bytes / ceilings[0], contest.flops / ceilings[1]) or None
-    for name, call in agreeing.items():
+    for name, call in running.items():
         result.peers[name] = timing.milliseconds(call, device, budget)
         if cuda:
             result.peer_memory[name] = timing.peak_mebibytes(call)
