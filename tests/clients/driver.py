@@ -52,6 +52,8 @@ def move_cuda_calls_to_the_cpu(patch):
     patch.setattr(torch.UntypedStorage, "cuda", lambda self: self)
     for name in "FloatTensor", "IntTensor", "LongTensor":
         patch.setattr(torch.cuda, name, getattr(torch, name))
+    histc = torch.histc  # only CUDA's takes integers
+    patch.setattr(torch, "histc", lambda x, **bins: histc(x.double(), **bins).to(x.dtype))
     patch.setattr(torch.cuda, "current_device", lambda: torch.empty(0).get_device())
 
 
