@@ -1,7 +1,7 @@
 // The raw operators on voxel coordinates.
 #include "pcops/voxels.h"
 
-#include <bit>
+#include <cstring>
 
 #include "binding/call.h"
 #include "pcops/voxel_points.h"
@@ -20,7 +20,8 @@ pcops_window window_of(const Call& call, const Integers& values) {
   for (size_t i = 0; i < words.size(); i++) {
     words[i] = static_cast<int32_t>(call.within("window", values[i], 0, INT32_MAX));
   }
-  const auto window = std::bit_cast<pcops_window>(words);
+  pcops_window window{};
+  std::memcpy(&window, words.data(), sizeof window);  // GCC 10 has no std::bit_cast
   if (pcops_voxel_fanout(&window, true) < 0) {
     raise(Error::kValue, "kernel_map", "the window is beyond its limits");
   }

@@ -43,7 +43,7 @@ PCOPS_INLINE void take_entries(pcops_rows_mode mode, int64_t channels,
         continue;
       }
       const int loses = mode == PCOPS_ROWS_MAX ? value <= total : value >= total;
-      const int wins = (int)(record[at] < 0) | ((int)!loses & (int)(total == total));
+      const int wins = (int)(record[at] < 0) | ((int)!loses & (int)!isnan((double)total));
       totals[at] = wins ? value : total;
       record[at] = wins ? (int32_t)entry : record[at];
     }
