@@ -51,10 +51,11 @@ def test_compiled_code_notices_a_write_to_the_coordinates(device, prebuilt):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("prebuilt", [False, True])
-def test_compiled_code_notices_its_own_write(device, prebuilt):
+@pytest.mark.parametrize("through_a_view", [False, True])
+def test_compiled_code_notices_its_own_write(device, prebuilt, through_a_view):
     def moving(x):
         before = count_neighbours(x)
-        x.coords[1, 1] = 50
+        (x.coords[:, :2] if through_a_view else x.coords)[1, 1] = 50
         return torch.cat([before, count_neighbours(x)])
 
     x = two_voxels(device)

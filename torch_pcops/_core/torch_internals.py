@@ -8,6 +8,7 @@ import contextlib
 import ctypes
 import functools
 import importlib
+import operator
 import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -173,7 +174,12 @@ def _guard_on_current(ctx: Any) -> None:
 
 def _count_writes(ctx: Any) -> None:
     with contextlib.suppress(ImportError, AttributeError):
-        _answer(ctx, ctx.get_local("x").as_fake()._version)
+        fake = ctx.get_local("x").as_fake()
+        # PyTorch 2.10 records `x[i] = number` without running it, so the version misses it.
+        assignments = ctx.graph().find_nodes(op="call_function", target=operator.setitem)
+        targets = _tensors(node.args[0].meta.get("example_value") for node in assignments)
+        storage = fake.untyped_storage()
+        _answer(ctx, fake._version + sum(x.untyped_storage() is storage for x in targets))
 
 
 def traced_is_current(entry: Any) -> bool:
