@@ -48,7 +48,7 @@ def train(device, name):
     points, labels = (x.to(device) for x in labelled_scan())
     model, run = network(name)
     optimizer = torch.optim.AdamW(model.to(device).parameters(), 2e-3)
-    sizes = torch.tensor([30_000, 12_000, 21_000]) // (1 if device == "cuda" else 30)
+    sizes = torch.tensor([30_000, 12_000, 21_000]) // (30 if device == "cpu" else 1)
     losses = []
     for _ in range(STEPS):
         rows = torch.cat([torch.randperm(len(points))[:n] for n in sizes]).to(device)
