@@ -7,12 +7,12 @@ import sys
 import types
 from pathlib import Path
 
-import pytest
 import torch
 
 from tests.support import run_python
 
 ROOT = Path(__file__).parents[2]
+RETURNED = "the driver returned"  # a client that exits early also gives status 0
 
 
 def drive(function, device, *args, path=(), options=(), **environment):
@@ -25,7 +25,7 @@ def drive(function, device, *args, path=(), options=(), **environment):
     command = "-m", "torch_pcops", "run", *options, "-m", __name__, *map(str, call)
     done = run_python(*command, PYTHONPATH=folders, **environment)
     print(output := done.stdout + done.stderr)
-    assert done.returncode == 0, output[-4000:]
+    assert done.returncode == 0 and RETURNED in done.stdout, output[-4000:]
     return output
 
 
@@ -46,15 +46,14 @@ def bare_packages(root, *names):
         package.__path__ = [str(Path(root, *name.split(".")))]
 
 
-def move_cuda_calls_to_the_cpu(patch):
+def move_cuda_calls_to_the_cpu():
     """Most clients name their device. This is the edit that would run them without a GPU."""
-    patch.setattr(torch.Tensor, "cuda", lambda self, *args, **kwargs: self)
-    patch.setattr(torch.UntypedStorage, "cuda", lambda self: self)
+    torch.Tensor.cuda = torch.UntypedStorage.cuda = lambda self, *args, **kwargs: self
     for name in "FloatTensor", "IntTensor", "LongTensor":
-        patch.setattr(torch.cuda, name, getattr(torch, name))
+        setattr(torch.cuda, name, getattr(torch, name))
     histc = torch.histc  # only CUDA's takes integers
-    patch.setattr(torch, "histc", lambda x, **bins: histc(x.double(), **bins).to(x.dtype))
-    patch.setattr(torch.cuda, "current_device", lambda: torch.empty(0).get_device())
+    torch.histc = lambda x, **bins: histc(x.double(), **bins).to(x.dtype)
+    torch.cuda.current_device = lambda: torch.empty(0).get_device()
 
 
 def assert_learns(model, loss_of_step, steps=5, rate=1e-3):
@@ -71,6 +70,7 @@ def assert_learns(model, loss_of_step, steps=5, rate=1e-3):
 if __name__ == "__main__":
     module, name, device, *args = sys.argv[1:]
     if device == "cpu":
-        move_cuda_calls_to_the_cpu(pytest.MonkeyPatch())
+        move_cuda_calls_to_the_cpu()
     torch.manual_seed(0)
     getattr(importlib.import_module(module), name)(device, *args)
+    print(RETURNED)
