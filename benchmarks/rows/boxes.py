@@ -94,11 +94,15 @@ def _points_in_boxes(device: torch.device) -> Contest:
         module.points_in_boxes_cpu(rois, points, mask := mask_of(module))
         return mask
 
+    def agree(ours: Tensor, theirs: Tensor) -> None:
+        """Point by point, since any two masks agree on nearly all of their zeros."""
+        _nearly(ours, theirs) if ours.is_cuda else _nearly(ours.amax(0), theirs.amax(0))
+
     # OpenPCDet's CPU function has another margin and result, which only the drop-in shares.
     native = partial(boxes.points_in_boxes, points, rois)
     contest = Contest(native if points.is_cuda else partial(through, roiaware_pool3d_cuda))
     if peer := installed("roiaware_pool3d_cuda"):
-        contest.peers["OpenPCDet"], contest.agree = partial(through, peer), _nearly
+        contest.peers["OpenPCDet"], contest.agree = partial(through, peer), agree
     return contest
 
 
