@@ -84,7 +84,7 @@ pcops_status pcops_link_voxels(pcops_context* ctx, const pcops_link_voxels_args*
   return from->rows == 0 ? PCOPS_OK : run_link_voxels(ctx, args, PCOPS_I32);
 }
 
-// From these numbers of rows on, sorting beat the hash set: on a Xeon core, and on an H100.
+// Where sorting overtakes the hash set: between 300 and 1000 rows on an EPYC core, and on an H100.
 enum { CPU_LEAST_SORTED_ROWS = 500, CUDA_LEAST_SORTED_ROWS = 500000 };
 
 static pcops_kernel fastest_merge(bool cuda, int64_t rows) {
