@@ -2,7 +2,7 @@
 
 libpcops.so        the C API: csrc/api, csrc/cpu and, with nvcc, csrc/cuda. No PyTorch, no Python
 libpcops_torch.so  the raw operators, on libtorch's stable ABI. No Python
-_settings.*.so     build information and kernel choice, through pybind11. No PyTorch
+_settings.*.so     build information, kernel choice and direct calls, through pybind11
 """
 
 import os
@@ -130,13 +130,13 @@ class Plan:
             toolchain.stop("PyTorch 2.10 or newer is needed: pip install --upgrade torch")
         flags = f"-isystem {quote(torch / 'include')} -DTORCH_TARGET_VERSION=0x020a000000000000"
         objects = [*self.compile_cxx("binding", flags), core]
-        links = f"{BESIDE_CORE} -L{quote(torch / 'lib')} -ltorch_cpu -ldl"
+        links = f"{BESIDE_CORE},-soname,{LIBRARIES[1]} -L{quote(torch / 'lib')} -ltorch_cpu -ldl"
         return self.step("link", LIBRARIES[1], objects, flags=links)
 
-    def settings(self, core: str) -> str:
+    def settings(self, *libraries: str) -> str:
         includes = pybind11.get_include(), sysconfig.get_path("include")
         objects = self.compile_cxx("python", " ".join(f"-isystem {quote(i)}" for i in includes))
-        return self.step("link", LIBRARIES[2], [*objects, core], flags=BESIDE_CORE)
+        return self.step("link", LIBRARIES[2], [*objects, *libraries], flags=BESIDE_CORE)
 
     def checks(self) -> None:
         """tests/c, as it ships and under ASan and UBSan, and clang-tidy."""
@@ -154,7 +154,7 @@ class Plan:
 
     def write(self) -> None:
         core = self.core()
-        self.writer.default([self.binding(core), self.settings(core)])
+        self.writer.default(self.settings(self.binding(core), core))
         self.checks()
 
 

@@ -29,13 +29,6 @@ const std::array<TypeName, PCOPS_BOOL + 1> kTypeNames = {{
     {aoti_torch_dtype_bool(), "bool"},
 }};
 
-template <typename T>
-T ask(AOTITorchError (*getter)(AtenTensorHandle, T*), AtenTensorHandle tensor) {
-  T value{};
-  TORCH_ERROR_CODE_CHECK(getter(tensor, &value));
-  return value;
-}
-
 void append(std::string& list, const char* separator, const std::string& item) {
   if (!list.empty()) list += separator;
   list += item;
@@ -45,8 +38,8 @@ std::string device_name(int device) {
   return device == PCOPS_CPU ? "cpu" : "cuda:" + std::to_string(device);
 }
 
-pcops_dtype checked_dtype(const char* op, const char* name, AtenTensorHandle tensor, Types types) {
-  const int32_t code = ask(aoti_torch_get_dtype, tensor);
+pcops_dtype checked_dtype(const char* op, const char* name, const Tensor& tensor, Types types) {
+  const int32_t code = tensor.ask(aoti_torch_get_dtype);
   size_t found = 0;
   while (found < kTypeNames.size() && kTypeNames[found].code != code) found++;
   if ((types.bits >> found & 1U) != 0) return static_cast<pcops_dtype>(found);
@@ -61,7 +54,7 @@ pcops_dtype checked_dtype(const char* op, const char* name, AtenTensorHandle ten
 }  // namespace
 
 // An exception's type does not survive the stable ABI, so it travels in the text, and
-// torch_pcops/_operator.py restores it.
+// torch_pcops/_core/operator.py restores it.
 void raise(Error error, const char* op, const std::string& why) {
   static constexpr std::array kNames = {"ValueError",       "TypeError",    "IndexError",
                                         "OutOfMemoryError", "RuntimeError", "KeyboardInterrupt"};
@@ -70,25 +63,24 @@ void raise(Error error, const char* op, const std::string& why) {
 }
 
 Array Call::unwrap(const char* name, const Tensor& tensor, Types types, Shape shape, bool written) {
-  AtenTensorHandle handle = tensor.get();
-  if (!ask(aoti_torch_is_defined, handle)) {
+  if (!tensor.defined()) {
     raise(Error::kType, op_, std::string(name) + " must be a tensor, got None");
   }
-  check_device(name, handle);
-  const pcops_dtype dtype = checked_dtype(op_, name, handle, types);
-  if (ask(aoti_torch_get_layout, handle) != aoti_torch_layout_strided() ||
-      !ask(aoti_torch_is_contiguous, handle)) {
+  check_device(name, tensor);
+  const pcops_dtype dtype = checked_dtype(op_, name, tensor, types);
+  if (tensor.ask(aoti_torch_get_layout) != aoti_torch_layout_strided() ||
+      !tensor.ask(aoti_torch_is_contiguous)) {
     raise(Error::kValue, op_, std::string(name) + " must be dense and contiguous");
   }
-  check_shape(name, handle, shape);
+  check_shape(name, tensor, shape);
   // Asking for a mutable pointer would copy a copy-on-write input.
-  void* data = written ? ask(torch_get_mutable_data_ptr, handle)
-                       : const_cast<void*>(ask(torch_get_const_data_ptr, handle));
+  void* data = written ? tensor.ask(torch_get_mutable_data_ptr)
+                       : const_cast<void*>(tensor.ask(torch_get_const_data_ptr));
   const auto begin = reinterpret_cast<uintptr_t>(data);
   const int64_t element = pcops_dtype_size(dtype);
-  const int64_t count = ask(aoti_torch_get_numel, handle);
-  const int64_t last = ask(aoti_torch_get_storage_offset, handle) + count;
-  if (count > 0 && last * element > ask(aoti_torch_get_storage_size, handle)) {
+  const int64_t count = tensor.ask(aoti_torch_get_numel);
+  const int64_t last = tensor.ask(aoti_torch_get_storage_offset) + count;
+  if (count > 0 && last * element > tensor.ask(aoti_torch_get_storage_size)) {
     raise(Error::kValue, op_, std::string(name) + " is larger than its storage");
   }
   if (begin % element != 0) {
@@ -98,13 +90,13 @@ Array Call::unwrap(const char* name, const Tensor& tensor, Types types, Shape sh
   return {data, dtype};
 }
 
-void Call::check_device(const char* name, AtenTensorHandle tensor) {
-  const int32_t type = ask(aoti_torch_get_device_type, tensor);
+void Call::check_device(const char* name, const Tensor& tensor) {
+  const int32_t type = tensor.ask(aoti_torch_get_device_type);
   const bool cuda = type == aoti_torch_device_type_cuda();
   if (!cuda && type != aoti_torch_device_type_cpu()) {
     raise(Error::kValue, op_, std::string(name) + " must be on the CPU or a CUDA device");
   }
-  const int device = cuda ? ask(aoti_torch_get_device_index, tensor) : PCOPS_CPU;
+  const int device = cuda ? tensor.ask(aoti_torch_get_device_index) : PCOPS_CPU;
   if (span_count_ > 0 && device != device_) {
     raise(Error::kValue, op_,
           std::string(name) + " must be on " + device_name(device_) + " like " + spans_[0].name +
@@ -113,9 +105,9 @@ void Call::check_device(const char* name, AtenTensorHandle tensor) {
   device_ = device;
 }
 
-void Call::check_shape(const char* name, AtenTensorHandle tensor, Shape shape) const {
-  const auto rank = static_cast<size_t>(ask(aoti_torch_get_dim, tensor));
-  const int64_t* sizes = ask(aoti_torch_get_sizes, tensor);
+void Call::check_shape(const char* name, const Tensor& tensor, Shape shape) const {
+  const auto rank = static_cast<size_t>(tensor.dim());
+  const int64_t* sizes = tensor.ask(aoti_torch_get_sizes);
   bool matches = rank == shape.size();
   for (size_t i = 0; matches && i < rank; i++) {
     const Extent& extent = shape.begin()[i];

@@ -4,9 +4,6 @@
 // return nothing. No argument can make one touch memory that is not its own.
 #pragma once
 
-#include <torch/csrc/stable/library.h>
-#include <torch/csrc/stable/tensor.h>
-
 #include <array>
 #include <atomic>
 #include <initializer_list>
@@ -15,19 +12,10 @@
 #include <thread>
 #include <vector>
 
+#include "binding/bind.h"
 #include "pcops/core.h"
 
-// Registers the function `name` with the given argument list.
-#define PCOPS_BIND(name, arguments)                                                           \
-  STABLE_TORCH_LIBRARY_FRAGMENT(torch_pcops_raw, m) { m.def(#name "(" arguments ") -> ()"); } \
-  STABLE_TORCH_LIBRARY_IMPL(torch_pcops_raw, CompositeExplicitAutograd, m) {                  \
-    m.impl(#name, TORCH_BOX(&(name)));                                                        \
-  }
-
 namespace pcops {
-
-using Tensor = torch::stable::Tensor;
-using MaybeTensor = std::optional<Tensor>;
 
 // A set of element types.
 struct Types {
@@ -119,8 +107,8 @@ class Call {
   };
 
   Array unwrap(const char* name, const Tensor& tensor, Types types, Shape shape, bool written);
-  void check_device(const char* name, AtenTensorHandle tensor);
-  void check_shape(const char* name, AtenTensorHandle tensor, Shape shape) const;
+  void check_device(const char* name, const Tensor& tensor);
+  void check_shape(const char* name, const Tensor& tensor, Shape shape) const;
   void check_overlap(const Span& span);
   void execute(pcops_status (*entry)(pcops_context*, const void*), const void* bound);
   void check(pcops_status status, const pcops_context& ctx) const;
@@ -132,7 +120,7 @@ class Call {
   int device_ = PCOPS_CPU;
   std::array<Span, 24> spans_;
   size_t span_count_ = 0;
-  std::vector<Tensor> scratch_;
+  std::vector<torch::stable::Tensor> scratch_;
   size_t refused_bytes_ = 0;
   std::thread::id thread_ = std::this_thread::get_id();
   std::atomic<bool> stopped_ = false;

@@ -8,8 +8,6 @@
 namespace pcops {
 namespace {
 
-using Reals = std::vector<double>;
-
 void hard_voxels(const Tensor& points, const Reals& voxel_size, const Reals& bounds,
                  const Tensor& coords, const Tensor& members, const Tensor& counts,
                  const Tensor& inverse, const Tensor& total) {

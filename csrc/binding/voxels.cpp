@@ -11,9 +11,6 @@
 namespace pcops {
 namespace {
 
-using Integers = std::vector<int64_t>;
-using Reals = std::vector<double>;
-
 pcops_window window_of(const Call& call, const Integers& values) {
   std::array<int32_t, sizeof(pcops_window) / sizeof(int32_t)> words{};
   call.within("the length of window", std::ssize(values), words.size(), words.size());

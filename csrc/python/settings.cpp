@@ -1,4 +1,5 @@
-// The tensor-free part of the binding: what was built, which kernels run, and Ctrl-C.
+// The part of the binding that knows Python: what was built, which kernels run, direct calls, and
+// Ctrl-C.
 #include <pybind11/pybind11.h>
 
 #include <sys/syscall.h>
@@ -13,6 +14,7 @@
 #include "pcops/interrupts.h"
 #include "pcops/kernels.h"
 #include "pcops/voxel_sort.h"
+#include "python/direct.h"
 
 namespace {
 
@@ -49,6 +51,9 @@ PYBIND11_MODULE(_settings, module) {
   pcops_set_interrupt_check(run_signal_handlers);
   module.def("raise_interrupt", [] {
     if (interrupt) std::rethrow_exception(std::exchange(interrupt, nullptr));
+  });
+  module.def("direct_call", [](const char* name, pybind11::tuple plain, pybind11::object address) {
+    return pybind11::cpp_function(pcops::DirectCall(name, std::move(plain), std::move(address)));
   });
   module.def("best_isa", [] { return static_cast<int>(pcops_best_isa()); });
   module.def("current_isa", [] { return static_cast<int>(pcops_current_isa()); });

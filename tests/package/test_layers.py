@@ -20,7 +20,7 @@ INCLUDES = {
     "cuda": {"pcops", "common", "cuda"},
     "api": {"pcops", "common", "api"},
     "binding": {"pcops", "common", "binding"},
-    "python": {"pcops"},
+    "python": {"pcops", "binding", "python"},
 }
 EXCEPTIONS = {"common/generic.h", "common/rows/batch_norm.h", "pcops/former_names.h"}
 

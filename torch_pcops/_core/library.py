@@ -20,9 +20,7 @@ if find_spec("torch_pcops._settings") is None:
         "`pip install --editable .`"
     )
 
-from torch_pcops import _settings
-
-torch.ops.load_library(str(Path(_settings.__file__).with_name("libpcops_torch.so")))
+from torch_pcops import _settings  # which links the raw operators, and so registers them
 
 VERSION = "0.1.0"
 _ISAS = ("portable", "avx2", "avx512")

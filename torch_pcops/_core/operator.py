@@ -30,11 +30,12 @@ from torch_pcops._core.torch_internals import (
     any_requires_grad,
     call_below_autograd,
     direct_apply,
-    direct_call,
     has_tangent,
     is_jit_tracing,
     is_observed,
     is_transformed,
+    needs_dispatcher,
+    tensor_address,
 )
 
 _FUNCTIONAL = torch.library.Library("torch_pcops", "DEF")
@@ -69,16 +70,21 @@ def _fill_nothing(*args: Any) -> None:
 
 def raw(name: str) -> Callable[..., None]:
     """The native operator `name`, raising typed errors and doing nothing on fake tensors."""
-    op = direct_call(getattr(torch.ops.torch_pcops_raw, name).default)
+    op = getattr(torch.ops.torch_pcops_raw, name).default
     _RAW.impl(name, _fill_nothing, "Meta")
     _RAW.impl(name, torch.library.fallthrough_kernel, "Autograd")
+    address = tensor_address()
+    direct = address and _settings.direct_call(name, _PLAIN, address)
 
     def fill(*args: Any) -> None:
-        if is_jit_tracing() and torch.onnx.is_in_onnx_export():
-            # That exporter drops a call that only writes to its arguments.
-            raise NotImplementedError(f"{name} fills a buffer, and cannot be exported to ONNX")
         try:
-            op(*args)
+            if is_compiling() or not direct or needs_dispatcher() or not direct(args):
+                if is_jit_tracing() and torch.onnx.is_in_onnx_export():
+                    # That exporter drops a call that only writes to its arguments.
+                    raise NotImplementedError(
+                        f"{name} fills a buffer, and cannot be exported to ONNX"
+                    )
+                op(*args)
         except RuntimeError as error:
             global _deferred_faults
             _settings.raise_interrupt()

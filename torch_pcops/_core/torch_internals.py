@@ -48,6 +48,7 @@ _sees_transforms = _transforms_active and _find(forward_ad, "_current_level") is
 _dispatch_modes = _find(torch, "_C._len_torch_dispatch_stack")
 _function_modes = _find(torch, "_C._is_torch_function_mode_enabled")
 is_jit_tracing: Callable[[], bool] = _find(torch, "_C._is_tracing", torch.jit.is_tracing)
+_is_profiling = _find(torch, "_C._autograd._profiler_enabled", lambda: True)
 _below_autograd = _find(torch, "_C._AutoDispatchBelowAutograd")
 _has_versions = _find(Tensor, "_version") is not None
 _global_hooks = [_find(torch.nn.modules.module, f"_global{name}") for name in _HOOKS]
@@ -80,9 +81,19 @@ def direct_apply(function: type[Function]) -> Callable[..., Any]:
     return _find(super(Function, function), "apply", function.apply)
 
 
-def direct_call(overload: Any) -> Callable[..., Any]:
-    """The operator `overload`, without its Python wrapper."""
-    return _find(overload, "op", overload)
+@functools.cache
+def tensor_address() -> Any:
+    """The descriptor of a tensor's TensorImpl, or None unless the binding can take that alone."""
+    address = _find(Tensor, "_cdata")
+    if address is None or needs_dispatcher():
+        return None
+    probe = torch.empty(0, device="cpu")
+    return address if probe._cdata == torch.ops.torch_pcops_raw.first_word(probe) else None
+
+
+def needs_dispatcher() -> bool:
+    """Whether a raw operator's call must be seen, by a tracer, a transform or the profiler."""
+    return is_observed() or not _sees_transforms or _transforms_active() or _is_profiling()
 
 
 def call_below_autograd(overload: Any, keys: Any, args: Sequence[Any]) -> Any:
