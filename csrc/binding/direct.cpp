@@ -12,6 +12,13 @@ int64_t first_word(const torch::stable::Tensor& tensor) {
   return *reinterpret_cast<int64_t*>(tensor.get());
 }
 
+// A lazily zero tensor's storage has a size, but starts at address 0.
+bool has_memory(const Tensor& tensor, int64_t bytes) {
+  void* data = nullptr;
+  return bytes > 0 && aoti_torch_get_data_ptr(tensor.get(), &data) == AOTI_TORCH_SUCCESS &&
+         reinterpret_cast<uintptr_t>(data) > static_cast<uintptr_t>(bytes);
+}
+
 }  // namespace
 
 Direct* pcops_direct(const char* name) {
@@ -19,7 +26,7 @@ Direct* pcops_direct(const char* name) {
   return &table[name];
 }
 
-// The dispatcher handles meta tensors, and fills in lazily zero or negated ones. The imaginary part
+// The dispatcher handles meta tensors, and lazily zero or negated ones. The imaginary part
 // of a conjugate is negated, and is contiguous only if it has one element.
 bool is_plain(Argument& argument) {
   if (argument.tensor == nullptr) return true;
@@ -30,7 +37,7 @@ bool is_plain(Argument& argument) {
   return (device == aoti_torch_device_type_cuda() || device == aoti_torch_device_type_cpu()) &&
          tensor.ask(aoti_torch_get_layout) == aoti_torch_layout_strided() &&
          aoti_torch_get_storage_size(tensor.get(), &bytes) == AOTI_TORCH_SUCCESS &&
-         (bytes > 0 || count == 0) &&
+         (count == 0 || has_memory(tensor, bytes)) &&
          (count != 1 || tensor.ask(aoti_torch_get_dtype) == aoti_torch_dtype_int64());
 }
 

@@ -22,7 +22,7 @@ if find_spec("torch_pcops._settings") is None:
 
 from torch_pcops import _settings  # which links the raw operators, and so registers them
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
 _ISAS = ("portable", "avx2", "avx512")
 
 
