@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
-OLDEST_GCC, OLDEST_CLANG, OLDEST_CUDA, OLDEST_GPU = 10, 14, (12, 6), 80
+OLDEST_GCC, OLDEST_CLANG, OLDEST_CUDA, OLDEST_GPU = 10, 14, (12, 6), 75
 STANDARD_TOOLKIT = "/usr/local/cuda"
 # Jetson Orin loads no sm_80 binary, and takes the PTX.
-DEFAULT_GPUS = "8.0+PTX 9.0 10.0+PTX 12.0"
+DEFAULT_GPUS = "7.5 8.0+PTX 9.0 10.0+PTX 12.0"
 
 # PyTorch's names for TORCH_CUDA_ARCH_LIST. A name stands for one member, whose code the rest run.
 GPU_NAMES = {
@@ -144,7 +144,7 @@ def wanted_gpus() -> list[tuple[int, bool]]:
         if (number := int(match[1] + match[2])) >= OLDEST_GPU:
             gpus.append((number, bool(match[3])))
         else:
-            warn(f"skipping compute capability {entry}: the kernels need 8.0 or newer")
+            warn(f"skipping compute capability {entry}: the kernels need 7.5 or newer")
     return gpus
 
 

@@ -30,7 +30,7 @@ def pytest_collection_modifyitems(items):
 
 def has_supported_gpu():
     built = torch_pcops.build_info()["cuda"] and torch.version.cuda
-    return built and torch.cuda.is_available() and torch.cuda.get_device_capability() >= (8, 0)
+    return built and torch.cuda.is_available() and torch.cuda.get_device_capability() >= (7, 5)
 
 
 def on_gpu(name):

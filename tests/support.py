@@ -78,6 +78,15 @@ def raises_fault(error, match):
             return torch_pcops.check_errors()
 
 
+def gpu_kind():
+    """The generation whose kernels the GPU, the build and the settings allow."""
+    build, capability = torch_pcops.build_info(), torch.cuda.get_device_capability()
+    if capability < (8, 0) or all(x.endswith("_75") for x in build["cuda_architectures"]):
+        return "turing"
+    wgmma = capability == (9, 0) and "sm_90a" in build["cuda_architectures"]
+    return "hopper" if wgmma and not build["cuda_baseline"] else "ampere"
+
+
 def all_modules():
     """Every Python module of the package, imported."""
     found = pkgutil.walk_packages(torch_pcops.__path__, "torch_pcops.")

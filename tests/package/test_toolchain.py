@@ -78,7 +78,7 @@ def test_an_old_toolkit_is_refused_before_compiling(home):
         toolchain.find_cuda("cc")
 
 
-@pytest.mark.parametrize(("gpu", "cause"), [("", "no nvcc"), ("7.5", "every GPU is too old")])
+@pytest.mark.parametrize(("gpu", "cause"), [("", "no nvcc"), ("7.0", "every GPU is too old")])
 def test_a_build_for_the_cpu_says_why(gpu, cause, home, monkeypatch, capsys):
     if gpu:
         toolkit(home, "12.1")
@@ -93,10 +93,10 @@ def test_a_build_for_the_cpu_says_why(gpu, cause, home, monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("release", "gpus", "targets"),
     [
-        ("13.0", "", "sm_80 compute_80 sm_90a sm_100 compute_100 sm_120"),
-        ("12.6", "", "sm_80 compute_80 sm_90a compute_90"),
-        ("13.0", "7.0;7.5;8.6+PTX", "sm_86 compute_86"),
-        ("13.0", "Turing;Ampere 8.0 9.0a", "sm_80 compute_80 sm_90a"),
+        ("13.0", "", "sm_75 sm_80 compute_80 sm_90a sm_100 compute_100 sm_120"),
+        ("12.6", "", "sm_75 sm_80 compute_80 sm_90a compute_90"),
+        ("13.0", "7.0;7.5;8.6+PTX", "sm_75 sm_86 compute_86"),
+        ("13.0", "Turing;Ampere 8.0 9.0a", "sm_75 sm_80 compute_80 sm_90a"),
         ("12.6", "12.0", "compute_90"),
     ],
 )

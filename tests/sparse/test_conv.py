@@ -5,7 +5,15 @@ import contextlib
 import pytest
 import torch
 
-from tests.support import FLOATS, assert_equal, assert_rounded, golden, golden_cases, raises_fault
+from tests.support import (
+    FLOATS,
+    assert_equal,
+    assert_rounded,
+    golden,
+    golden_cases,
+    gpu_kind,
+    raises_fault,
+)
 from torch_pcops import SparseConvFunction, sparse_conv
 from torch_pcops.sparse import KernelMap
 from torch_pcops.sparse._convolve import convolve
@@ -219,7 +227,8 @@ def test_float32_follows_the_matmul_switch(backend, mode):
     true = reference(feats.double(), weight.double(), kernel_map.table)
     with computing_in(mode):
         error = (convolve(feats, weight, kernel_map) - true).norm() / true.norm()
-    assert 1e-5 < error < 1e-3 if mode == "tf32" and backend.type == "cuda" else error < 1e-6
+    narrowed = mode == "tf32" and backend.type == "cuda" and gpu_kind() != "turing"
+    assert 1e-5 < error < 1e-3 if narrowed else error < 1e-6
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)

@@ -16,6 +16,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from tests.sparse.test_unet import cloud, network
 from tests.support import run_python
+from torch_pcops import nn
 from torch_pcops.sparse import collate
 
 EXAMPLE = str(Path(__file__).parents[2] / "examples" / "train_sparse_unet.py")
@@ -35,14 +36,16 @@ def gradients(model, clouds, share):
     return torch.cat([p.grad.flatten() for p in model.parameters()])
 
 
-def compare_with_one_process(rank, device, synced):
+def compare_with_one_process(rank, device, synced=False, graphed=False):
     torch.manual_seed(0)
     alone = network(device, torch.float64)
     model = copy.deepcopy(alone)
     if synced:
         model = torch.nn.SyncBatchNorm.convert_sync_batchnorm(model)
+    if graphed:
+        model = nn.graphed(model, cloud(300, device, torch.float64))
     shared = DistributedDataParallel(model)
-    for sizes in ((300, 200), (300, 0)):
+    for sizes in ((300, 200), (300, 0), (100, 900)):
         clouds = [cloud(points, device, torch.float64) for points in sizes]
         # Synchronised norms see both clouds as one batch.
         expected = gradients(alone, [collate(clouds)] if synced else clouds, 0.5)
@@ -53,7 +56,8 @@ def run_rank(rank, store, device):
     timeout = datetime.timedelta(seconds=60)
     dist.init_process_group("gloo", f"file://{store}", timeout, world_size=2, rank=rank)
     torch.set_num_threads(1)
-    compare_with_one_process(rank, device, synced=False)
+    compare_with_one_process(rank, device)
+    compare_with_one_process(rank, device, graphed=True)
     if device.type == "cuda":  # SyncBatchNorm refuses the CPU
         compare_with_one_process(rank, device, synced=True)
     dist.destroy_process_group()

@@ -4,11 +4,17 @@ import pytest
 import torch
 
 from tests.kernels import all_checks
-from tests.support import run_python
+from tests.support import gpu_kind, run_python
 from torch_pcops import (
     furthest_point_sample,
 )
 from torch_pcops._core import kernels
+
+ABSENT = {"hopper": [], "ampere": ["cuda.sparse_conv.split", "cuda.scatter_rows.atomics"]}
+ABSENT["turing"] = [
+    *ABSENT["ampere"],
+    *("cuda.sparse_conv.tiles", "cuda.weight_grad.panels", "cuda.invert_index.one_wave"),
+]
 
 
 @pytest.mark.sanitizer
@@ -21,7 +27,7 @@ def test_each_kernel_runs_and_is_right(backend, set_threads, family):
     for name in names:
         with kernels.forced(name), kernels.recorded() as ran:
             all_checks()[family](backend)
-        assert name in ran
+        assert (name in ran) != (backend.type == "cuda" and name in ABSENT[gpu_kind()])
 
 
 def test_a_kernel_that_cannot_serve_a_call_leaves_it_to_the_usual_one():

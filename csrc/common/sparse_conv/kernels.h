@@ -7,6 +7,7 @@
 #define PCOPS_SPARSE_CONV_KERNELS(X)                  \
   X(CUDA_SPARSE_CONV_WARP, "cuda.sparse_conv.warp")   \
   X(CUDA_SPARSE_CONV_TILES, "cuda.sparse_conv.tiles") \
+  X(CUDA_SPARSE_CONV_SPLIT, "cuda.sparse_conv.split") \
   X(CUDA_WEIGHT_GRAD_WARP, "cuda.weight_grad.warp")   \
   X(CUDA_WEIGHT_GRAD_PANELS, "cuda.weight_grad.panels")
 

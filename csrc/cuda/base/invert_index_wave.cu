@@ -42,10 +42,8 @@ __device__ void scan_block(uint32_t (&values)[kDigitsPerThread], Shared& shared)
   const uint32_t through = warp_inclusive_sum(own);
   if (lane_index() == 31) shared.warp_totals[warp_index()] = through;
   __syncthreads();
-  uint32_t before =
-      through - own +
-      __reduce_add_sync(kFullWarp,
-                        lane_index() < warp_index() ? shared.warp_totals[lane_index()] : 0);
+  uint32_t before = through - own +
+                    reduce_add(lane_index() < warp_index() ? shared.warp_totals[lane_index()] : 0);
   for (uint32_t& value : values) {
     before += value;
     value = before - value;
@@ -202,7 +200,8 @@ int most_blocks(const DeviceInfo& device) { return min(device.multiprocessors, k
 }  // namespace
 
 bool fits_one_wave(int64_t count, const DeviceInfo& device) {
-  return count <= int64_t{most_blocks(device)} * kThreads * kMostItems;
+  return sizeof(Shared) <= device.shared_bytes &&
+         count <= int64_t{most_blocks(device)} * kThreads * kMostItems;
 }
 
 pcops_status sort_in_one_wave(pcops_context* ctx, const GroupedIndex& index,

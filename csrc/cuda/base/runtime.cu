@@ -3,25 +3,22 @@
 
 #include <algorithm>
 #include <atomic>
+#include <map>
 #include <mutex>
-#include <set>
 #include <utility>
 
 namespace pcops {
 namespace {
 
 constexpr int kMaxDevices = 64;
-constexpr int kBaselineSharedBytes = 99 * 1024;
+constexpr int kTuringSharedBytes = 64 * 1024, kAmpereSharedBytes = 99 * 1024;
 
 // The driver picks among the compiled targets. The probe's launch bound tells the host which kind
 // it picked, with no launch and no copy.
-enum ProbeBound { kPlain = 32, kWgmma = 64 };
-#if defined(__CUDA_ARCH_FEAT_SM90_ALL)
-#define PROBE_BOUND kWgmma
-#else
-#define PROBE_BOUND kPlain
-#endif
-__global__ void __launch_bounds__(PROBE_BOUND) probe() {}
+enum ProbeBound { kTuring = 32, kAmpere = 64, kWgmma = 96 };
+__global__ void __launch_bounds__(kCompilingForWgmma    ? kWgmma
+                                  : kCompilingForAmpere ? kAmpere
+                                                        : kTuring) probe() {}
 
 struct Device {
   std::atomic<bool> ready;
@@ -55,11 +52,16 @@ pcops_status prepare(pcops_context* ctx, int index) {
   cudaFuncAttributes loaded;
   PCOPS_TRY(check(ctx, cudaFuncGetAttributes(&loaded, probe)));
   DeviceInfo& info = device.info;
+  info.ampere = loaded.maxThreadsPerBlock >= kAmpere;
   info.wgmma = loaded.maxThreadsPerBlock == kWgmma;
   PCOPS_TRY(check(
       ctx, cudaDeviceGetAttribute(&info.multiprocessors, cudaDevAttrMultiProcessorCount, index)));
   PCOPS_TRY(check(ctx, cudaDeviceGetAttribute(&info.shared_bytes,
                                               cudaDevAttrMaxSharedMemoryPerBlockOptin, index)));
+  int slowdown;
+  PCOPS_TRY(check(
+      ctx, cudaDeviceGetAttribute(&slowdown, cudaDevAttrSingleToDoublePrecisionPerfRatio, index)));
+  info.quick_doubles = slowdown <= 4;
   PCOPS_TRY(check(ctx, allocate_fault_word(&device.fault_word)));
   device.ready = true;
   return PCOPS_OK;
@@ -73,7 +75,7 @@ const char* explain(cudaError_t error) {
              "update the driver, or build from source with an older toolkit. ROCm is not supported";
     case cudaErrorNoKernelImageForDevice:
     case cudaErrorInvalidDeviceFunction:
-      return "this build of torch_pcops has no code for this GPU: it needs compute capability 8.0 "
+      return "this build of torch_pcops has no code for this GPU: it needs compute capability 7.5 "
              "or newer; for such a GPU, build from source with it in TORCH_CUDA_ARCH_LIST";
     default:
       return cudaGetErrorString(error);
@@ -85,8 +87,9 @@ const char* explain(cudaError_t error) {
 DeviceInfo device_info(const pcops_context* ctx) {
   DeviceInfo info = devices[ctx->device].info;
   if (pcops_cuda_baseline()) {
-    info.shared_bytes = std::min(info.shared_bytes, kBaselineSharedBytes);
-    info.wgmma = false;
+    info.shared_bytes =
+        std::min(info.shared_bytes, info.ampere ? kAmpereSharedBytes : kTuringSharedBytes);
+    info.wgmma = info.quick_doubles = false;
   }
   return info;
 }
@@ -97,28 +100,26 @@ pcops_status check(pcops_context* ctx, cudaError_t error) {
   return pcops_fail(ctx, PCOPS_DEVICE_ERROR, explain(error));
 }
 
-pcops_status allow_shared_memory(pcops_context* ctx, const void* kernel) {
-  static std::set<std::pair<int, const void*>> allowed;
+// Lets `kernel` use all the shared memory that a block can have, and checks that `bytes` fit.
+static pcops_status allow_shared_memory(pcops_context* ctx, const void* kernel, size_t bytes) {
+  static std::map<std::pair<int, const void*>, int> static_bytes;
   const std::lock_guard<std::mutex> lock(setup_mutex);
-  if (allowed.count({ctx->device, kernel}) != 0) return PCOPS_OK;
-  cudaFuncAttributes attributes;
-  PCOPS_TRY(check(ctx, cudaFuncGetAttributes(&attributes, kernel)));
-  const int room =
-      devices[ctx->device].info.shared_bytes - static_cast<int>(attributes.sharedSizeBytes);
-  PCOPS_TRY(
-      check(ctx, cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, room)));
-  allowed.insert({ctx->device, kernel});
-  return PCOPS_OK;
+  auto known = static_bytes.find({ctx->device, kernel});
+  if (known == static_bytes.end()) {
+    cudaFuncAttributes attributes;
+    PCOPS_TRY(check(ctx, cudaFuncGetAttributes(&attributes, kernel)));
+    const auto taken = static_cast<int>(attributes.sharedSizeBytes);
+    PCOPS_TRY(check(ctx, cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                              devices[ctx->device].info.shared_bytes - taken)));
+    known = static_bytes.insert({{ctx->device, kernel}, taken}).first;
+  }
+  if (known->second + bytes <= static_cast<size_t>(device_info(ctx).shared_bytes)) return PCOPS_OK;
+  return pcops_fail(ctx, PCOPS_DEVICE_ERROR, "a kernel needs more shared memory than exists");
 }
 
 pcops_status launch_untyped(pcops_context* ctx, const void* kernel, const Shape& shape,
                             void** arguments) {
-  if (shape.shared_bytes > 0) {
-    if (shape.shared_bytes > static_cast<size_t>(device_info(ctx).shared_bytes)) {
-      return pcops_fail(ctx, PCOPS_DEVICE_ERROR, "a kernel needs more shared memory than exists");
-    }
-    PCOPS_TRY(allow_shared_memory(ctx, kernel));
-  }
+  if (shape.shared_bytes > 0) PCOPS_TRY(allow_shared_memory(ctx, kernel, shape.shared_bytes));
   cudaLaunchAttribute cooperative = {cudaLaunchAttributeCooperative};
   cooperative.val.cooperative = 1;
   const cudaLaunchConfig_t config = {shape.grid,     shape.block,  shape.shared_bytes,

@@ -13,11 +13,25 @@ namespace pcops {
 
 constexpr unsigned kFullWarp = 0xffffffffU;
 
+// Turing lacks asynchronous copies, mbarriers, warp reductions and all mma types but float16.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+constexpr bool kCompilingForAmpere = false;
+#else
+constexpr bool kCompilingForAmpere = true;
+#endif
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+constexpr bool kCompilingForWgmma = true;
+#else
+constexpr bool kCompilingForWgmma = false;
+#endif
+
 // What both the GPU and the code loaded for it can do, cut down if the baseline is forced.
 struct DeviceInfo {
   int multiprocessors;
-  int shared_bytes;  // the most that one block may use
-  bool wgmma;        // guard such code with defined(__CUDA_ARCH_FEAT_SM90_ALL)
+  int shared_bytes;    // the most that one block may use: 64 KiB on Turing, later at least 99
+  bool ampere;         // or newer. Guard such code with kCompilingForAmpere
+  bool wgmma;          // and such with kCompilingForWgmma
+  bool quick_doubles;  // at least a quarter as quick as floats. Most GPUs manage a 64th
 };
 
 DeviceInfo device_info(const pcops_context* ctx);
@@ -28,9 +42,6 @@ inline cudaStream_t stream_of(const pcops_context* ctx) {
 
 // Turns the result of a runtime call into a status.
 pcops_status check(pcops_context* ctx, cudaError_t error);
-
-// Lets `kernel` use all the shared memory that a block can have. Cheap after the first time.
-pcops_status allow_shared_memory(pcops_context* ctx, const void* kernel);
 
 constexpr bool kCooperative = true;
 

@@ -41,6 +41,30 @@ __device__ T warp_sum(T value) {
   return value;
 }
 
+// Reductions of 32-bit integers. From sm_80 on, each is one instruction.
+template <typename T, typename Combine>
+__device__ T reduce_by_shuffles(T value, Combine combine) {
+#pragma unroll
+  for (int mask = 16; mask > 0; mask /= 2)
+    value = combine(value, __shfl_xor_sync(kFullWarp, value, mask));
+  return value;
+}
+
+#define PCOPS_REDUCTION(name, combined)                                    \
+  template <typename T>                                                    \
+  __device__ T reduce_##name(T value) {                                    \
+    if constexpr (kCompilingForAmpere) {                                   \
+      return __reduce_##name##_sync(kFullWarp, value);                     \
+    } else {                                                               \
+      return reduce_by_shuffles(value, [](T a, T b) { return combined; }); \
+    }                                                                      \
+  }
+PCOPS_REDUCTION(add, a + b)
+PCOPS_REDUCTION(min, min(a, b))
+PCOPS_REDUCTION(max, max(a, b))
+PCOPS_REDUCTION(or, a | b)
+#undef PCOPS_REDUCTION
+
 // The unsigned integer that holds the bits of a T.
 template <typename T>
 using Bits = std::conditional_t<sizeof(T) == 4, unsigned, unsigned long long>;
@@ -59,7 +83,7 @@ __device__ U warp_max(U value) {
 #pragma unroll
   for (int shift = 32 * (kWords - 1); shift >= 0; shift -= 32) {
     const auto word = static_cast<unsigned>(value >> shift);
-    const unsigned best = __reduce_max_sync(kFullWarp, tied ? word : 0);
+    const unsigned best = reduce_max(tied ? word : 0);
     tied &= word == best;
     top |= U{best} << shift;
   }

@@ -5,7 +5,9 @@
 namespace pcops {
 namespace {
 
-constexpr int kThreads = 1024, kUnroll = 4, kRound = kThreads * kUnroll, kQueue = 2 * kRound;
+// Turing's shared memory holds a queue of half the length.
+constexpr int kThreads = 1024, kUnroll = kCompilingForAmpere ? 4 : 2;
+constexpr int kRound = kThreads * kUnroll, kQueue = 2 * kRound;
 
 // This block's box, and a scan for the points that it holds.
 template <typename T>
@@ -52,14 +54,14 @@ struct BoxScan {
     __syncthreads();
     const int theirs = count[lane_index()];
     if (found > 0) {
-      int rank = __reduce_add_sync(kFullWarp, lane_index() < warp_index() ? theirs : 0);
+      int rank = reduce_add(lane_index() < warp_index() ? theirs : 0);
 #pragma unroll
       for (int u = 0; u < kUnroll; u++) {
         if (inside[u] >> lane_index() & 1) take(rank + count_below(inside[u]), mine + 32 * u);
         rank += __popc(inside[u]);
       }
     }
-    return __reduce_add_sync(kFullWarp, theirs);
+    return reduce_add(theirs);
   }
 };
 
@@ -210,7 +212,8 @@ extern "C" pcops_status pcops_box_query_cuda(pcops_context* ctx, const pcops_box
 }
 
 extern "C" pcops_status pcops_roi_pool_cuda(pcops_context* ctx, const pcops_roi_pool_args* a) {
-  const Shape shape = {boxes_of(a->scenes), kThreads, sizeof(Queue)};
+  const size_t bytes = device_info(ctx).ampere ? sizeof(Queue) : sizeof(Queue) / 2 + alignof(Queue);
+  const Shape shape = {boxes_of(a->scenes), kThreads, bytes};
   return with_real(ctx, a->scenes.dtype, [&](auto real) {
     return launch(ctx, pool_box<decltype(real)>, shape, *a, ctx->fault);
   });

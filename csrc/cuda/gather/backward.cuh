@@ -12,7 +12,9 @@ namespace pcops::scatter {
 
 constexpr int kTileBits = 11;
 constexpr int kTile = 1 << kTileBits;
-constexpr int kMaxWindow = 4096;
+
+// Turing's shared memory holds a shorter window beside a tile.
+constexpr int max_window(bool ampere) { return ampere ? 4096 : 1536; }
 
 template <typename T>
 constexpr int kChannels = 16 / sizeof(Real<T>);
@@ -105,8 +107,8 @@ inline Windows cut_points(const pcops_gather_args& a, int64_t length) {
 }
 
 // The fewest windows of equal length.
-inline Windows even_windows(const pcops_gather_args& a) {
-  const int64_t count = pcops_ceil_div(a.points, kMaxWindow);
+inline Windows even_windows(const pcops_gather_args& a, const DeviceInfo& device) {
+  const int64_t count = pcops_ceil_div(a.points, max_window(device.ampere));
   return cut_points(a, pcops_round_up(pcops_ceil_div(a.points, count), 32));
 }
 
@@ -172,7 +174,7 @@ struct Window {
 
 // Sorts each tile of indices by itself and stages the gradient tile by tile. Every window reads all
 // of its cloud's tiles, so this suits small clouds and short index lists.
-bool tiles_can_run(const pcops_gather_args& a);
+bool tiles_can_run(const pcops_gather_args& a, const DeviceInfo& device);
 int64_t tile_count(const pcops_gather_args& a);  // in one cloud
 pcops_status by_tiles(pcops_context* ctx, const pcops_gather_args& a);
 

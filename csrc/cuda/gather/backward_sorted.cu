@@ -83,7 +83,8 @@ pcops_status by_sorting(pcops_context* ctx, const pcops_gather_args& a) {
   const int64_t together =
       pcops_min(a.batch, pcops_min(INT32_MAX / per_cloud, UINT32_MAX / a.points));
   // On average a window has a little under two tiles of terms.
-  const Windows windows = cut_points(a, pcops_clamp(a.points * 3800 / per_cloud, 1, kMaxWindow));
+  const Windows windows = cut_points(
+      a, pcops_clamp(a.points * 3800 / per_cloud, 1, max_window(device_info(ctx).ampere)));
   const void* slabs = nullptr;
   // A point's terms lie all over a long row of the gradient.
   if (a.channels >= 3 && a.columns >= 1 << 15) {

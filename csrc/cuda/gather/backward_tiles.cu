@@ -8,6 +8,8 @@ namespace {
 constexpr int kSortRun = 4, kSortThreads = kTile / kSortRun;
 constexpr int kSumRun = 8, kSumThreads = kTile / kSumRun;
 
+constexpr int kMaxWindow = max_window(kCompilingForAmpere);  // for device code
+
 // An entry is `destination << kTileBits | column within the tile`.
 constexpr uint32_t kNoEntry = ~0U;
 using Entries = Pack<uint32_t, kSortRun>;
@@ -243,7 +245,7 @@ pcops_status sort_and_sum(pcops_context* ctx, const pcops_gather_args& a) {
   tiles.weights = reinterpret_cast<R*>(tiles.entries + sorts * kTile);
   PCOPS_TRY(launch(ctx, sort_tiles<R>, {blocks_for(sorts, 1), kSortThreads}, a, tiles, ctx->fault));
 
-  const Windows windows = even_windows(a);
+  const Windows windows = even_windows(a, device_info(ctx));
   const size_t shared = (windows.length + tiles.columns) * sizeof(Sum<R>);
   return launch(ctx, weighted ? sum_tiles<T, true> : sum_tiles<T, false>,
                 {blocks_for(windows.blocks(a.batch), 1), kSumThreads, shared}, a, windows, tiles);
@@ -255,21 +257,22 @@ int64_t tile_count(const pcops_gather_args& a) {
   return pcops_ceil_div(a.columns, tile_columns(a));
 }
 
-bool tiles_can_run(const pcops_gather_args& a) {
+bool tiles_can_run(const pcops_gather_args& a, const DeviceInfo& device) {
   if (a.points > kNoEntry >> kTileBits || a.neighbors > kTile / 8) return false;
   // These kernels have no grid-stride loops, and tiles that are mostly empty must not take up much
   // scratch: beyond kFreeTiles, a tile has to hold kLeastEntries on average.
   constexpr int64_t kMostBlocks = 1 << 30, kFreeTiles = 1 << 14, kLeastEntries = 256;
-  return even_windows(a).blocks(a.batch) < kMostBlocks &&
+  return even_windows(a, device).blocks(a.batch) < kMostBlocks &&
          a.batch * tile_count(a) <= kFreeTiles + a.batch * a.columns * a.neighbors / kLeastEntries;
 }
 
 pcops_status by_one_tile(pcops_context* ctx, const pcops_gather_args& a) {
   const int64_t packs = cut_points(a, a.points).blocks(a.batch);
-  const Spans spans =
-      cut_columns(a.points, packs, 2 * device_info(ctx).multiprocessors, kMaxWindow);
+  const DeviceInfo device = device_info(ctx);
+  const int window = max_window(device.ampere);
+  const Spans spans = cut_columns(a.points, packs, 2 * device.multiprocessors, window);
   const Windows stretches = cut_points(a, spans.length);
-  const size_t shared = pcops_clamp(spans.length, a.columns, kMaxWindow) * sizeof(Sum<float>);
+  const size_t shared = pcops_max(pcops_min(spans.length, window), a.columns) * sizeof(Sum<float>);
   const Shape shape = {blocks_for(stretches.blocks(a.batch), 1), kSortThreads, shared};
   return with_floating(ctx, a.dtype, [&](auto element) {
     return launch(ctx, sum_one_tile<decltype(element)>, shape, a, stretches, ctx->fault);

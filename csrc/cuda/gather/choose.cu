@@ -65,9 +65,9 @@ bool gradient_can_run(pcops_kernel kernel, const pcops_gather_args& a, const Dev
     case CUDA_GATHER_BACKWARD_ATOMICS:
       return !a.deterministic;
     case CUDA_GATHER_BACKWARD_ONE_TILE:
-      return a.columns * a.neighbors <= scatter::kTile && scatter::tiles_can_run(a);
+      return a.columns * a.neighbors <= scatter::kTile && scatter::tiles_can_run(a, device);
     case CUDA_GATHER_BACKWARD_TILES:
-      return scatter::tiles_can_run(a);
+      return scatter::tiles_can_run(a, device);
     case CUDA_GATHER_BACKWARD_FLAT:
       return flat::shared_bytes(a) <= device.shared_bytes;
     default:
@@ -94,8 +94,8 @@ double gradient_cost(pcops_kernel kernel, const pcops_gather_args& a, const Devi
     }
     case CUDA_GATHER_BACKWARD_TILES: {
       // Two blocks share a multiprocessor, and each takes its cloud's tiles one after another.
-      const int64_t waves =
-          pcops_ceil_div(scatter::even_windows(a).blocks(a.batch), 2 * device.multiprocessors);
+      const int64_t waves = pcops_ceil_div(scatter::even_windows(a, device).blocks(a.batch),
+                                           2 * device.multiprocessors);
       return kTilesFixed + kTilesPerStep * waves * scatter::tile_count(a) +
              kTilesPerSort * batch * scatter::tile_count(a);
     }
@@ -109,9 +109,9 @@ pcops_kernel fastest_gradient(const pcops_gather_args& a, const DeviceInfo& devi
   const auto can_run = [&](pcops_kernel kernel) { return gradient_can_run(kernel, a, device); };
   if (can_run(CUDA_GATHER_BACKWARD_IN_PLACE) && a.accumulate && !reads_densely(a))
     return CUDA_GATHER_BACKWARD_IN_PLACE;
-  const int64_t blocks = scatter::even_windows(a).blocks(a.batch);
+  const int64_t blocks = scatter::even_windows(a, device).blocks(a.batch);
   if (can_run(CUDA_GATHER_BACKWARD_ONE_TILE) && a.points >= kLeastOneTilePoints &&
-      (a.points > scatter::kMaxWindow ||
+      (a.points > scatter::max_window(device.ampere) ||
        blocks <= kMostOneTileBlocksPerMultiprocessor * device.multiprocessors)) {
     return CUDA_GATHER_BACKWARD_ONE_TILE;
   }

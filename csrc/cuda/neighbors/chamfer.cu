@@ -11,8 +11,7 @@ constexpr int kThreads = 512, kTerms = 8, kPart = kThreads * kTerms;
 using Args = pcops_chamfer_mean_args;
 
 __device__ chamfer_tally total_in_warp(chamfer_tally own) {
-  return {warp_sum(own.sum), __reduce_add_sync(kFullWarp, own.count),
-          static_cast<int>(__reduce_or_sync(kFullWarp, own.seen))};
+  return {warp_sum(own.sum), reduce_add(own.count), static_cast<int>(reduce_or(own.seen))};
 }
 
 // Only the first warp gets the total. `of_warps` serves once.

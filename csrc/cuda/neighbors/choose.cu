@@ -134,13 +134,14 @@ bool can_run(pcops_kernel kernel, const Args& args, const DeviceInfo& device,
          pool_bytes(args.pairs, args.k, costs_of(args).entry_bytes) <= device.shared_bytes;
 }
 
-bool features_can_run(pcops_kernel kernel, const pcops_knn_args& args) {
+bool features_can_run(pcops_kernel kernel, const pcops_knn_args& args, const DeviceInfo& device) {
   const int64_t bytes = kBlockQueries * pool_bytes(args.pairs, args.k, costs_of(args).entry_bytes);
-  return kernel == CUDA_KNN_SELECT || (kernel == CUDA_KNN_FEATURES && bytes <= kBlockPoolBytes);
+  return kernel == CUDA_KNN_SELECT ||
+         (kernel == CUDA_KNN_FEATURES && bytes <= block_pool_bytes(device));
 }
 
-pcops_kernel fastest_for_features(const pcops_knn_args& args) {
-  return features_can_run(CUDA_KNN_FEATURES, args) ? CUDA_KNN_FEATURES : CUDA_KNN_SELECT;
+pcops_kernel fastest_for_features(const pcops_knn_args& args, const DeviceInfo& device) {
+  return features_can_run(CUDA_KNN_FEATURES, args, device) ? CUDA_KNN_FEATURES : CUDA_KNN_SELECT;
 }
 
 }  // namespace
@@ -155,8 +156,8 @@ Method choose_method(const pcops_ball_query_args& args, const DeviceInfo& device
   return Method::of(PCOPS_CHOOSE(fastest, can_run, args, device, kFirst), kFirst);
 }
 
-pcops_kernel choose_for_features(const pcops_search_args& args) {
-  return PCOPS_CHOOSE(fastest_for_features, features_can_run, args.knn);
+pcops_kernel choose_for_features(const pcops_search_args& args, const DeviceInfo& device) {
+  return PCOPS_CHOOSE(fastest_for_features, features_can_run, args.knn, device);
 }
 
 unsigned sharing_warps(const pcops_knn_args& args, Method method, const DeviceInfo& device) {
@@ -165,8 +166,10 @@ unsigned sharing_warps(const pcops_knn_args& args, Method method, const DeviceIn
   }
   const int64_t room =
       kResidentWarps * device.multiprocessors / clouds_rows(&args.pairs.query, args.pairs.batch);
+  const int64_t pools =
+      device.shared_bytes / pool_bytes(args.pairs, args.k, costs_of(args).entry_bytes);
   unsigned warps = 1;
-  while (warps < kMostSharingWarps && 2 * warps <= pcops_min(room, kMostJoined / args.k))
+  while (warps < kMostSharingWarps && 2 * warps <= std::min({room, pools, kMostJoined / args.k}))
     warps *= 2;
   return warps;
 }

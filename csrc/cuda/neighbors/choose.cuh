@@ -10,9 +10,10 @@ namespace pcops {
 // The largest k of the kernels that give each query a thread.
 constexpr int kPacketNeighbors = 16, kPacketBallSlots = 64;
 
-// A pool of k entries has room for this many more. A block's pools take up to this many bytes, or
-// else it has only one.
-constexpr int kPoolQueue = 64, kBlockPoolBytes = 72 * 1024;
+// A pool of k entries has room for this many more.
+constexpr int kPoolQueue = 64;
+// A block's pools take up to this many bytes, or else it has only one.
+inline int block_pool_bytes(const DeviceInfo& device) { return (device.ampere ? 72 : 40) * 1024; }
 // The queries that a block measures at once when it searches by brute force.
 constexpr int kBlockQueries = 32;
 constexpr int kMostSharingWarps = 16;
@@ -37,7 +38,7 @@ Method choose_method(const pcops_knn_args& args, const DeviceInfo& device);
 Method choose_method(const pcops_ball_query_args& args, const DeviceInfo& device);
 
 // For more dimensions: CUDA_KNN_FEATURES or CUDA_KNN_SELECT.
-pcops_kernel choose_for_features(const pcops_search_args& args);
+pcops_kernel choose_for_features(const pcops_search_args& args, const DeviceInfo& device);
 
 // How many warps share each query's walk: a power of two.
 unsigned sharing_warps(const pcops_knn_args& args, Method method, const DeviceInfo& device);

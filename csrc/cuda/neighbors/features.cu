@@ -95,7 +95,7 @@ pcops_status search(pcops_context* ctx, const pcops_search_args& args, int k) {
 extern "C" pcops_status pcops_search_features_cuda(pcops_context* ctx,
                                                    const pcops_search_args* args) {
   using namespace pcops;
-  const pcops_kernel kernel = choose_for_features(*args);
+  const pcops_kernel kernel = choose_for_features(*args, device_info(ctx));
   pcops_note_kernel(kernel);
   if (kernel == CUDA_KNN_SELECT) return search_by_selection(ctx, *args);
   const int k = static_cast<int>(pcops_clamp(args->knn.pairs.points.size, 1, args->knn.k));

@@ -18,8 +18,7 @@ struct Box {
   static __device__ Box around(Site<T> p) { return isnan(p.x) ? empty() : Box{p, p}; }
 
   __device__ Box union_in_warp() const {
-    return {{warp_lowest(low.x), warp_lowest(low.y), warp_lowest(low.z),
-             __reduce_min_sync(kFullWarp, low.index)},
+    return {{warp_lowest(low.x), warp_lowest(low.y), warp_lowest(low.z), reduce_min(low.index)},
             {warp_highest(high.x), warp_highest(high.y), warp_highest(high.z), 0}};
   }
 };

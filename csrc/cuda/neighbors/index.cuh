@@ -106,7 +106,7 @@ class Walk {
     do {
       unsigned chosen = 0;
       if (built) {
-        const unsigned next = __reduce_min_sync(kFullWarp, least < search_.bound() ? turn : kDone);
+        const unsigned next = reduce_min(least < search_.bound() ? turn : kDone);
         if (next == kDone) return;
         if (turn == next) turn = kDone;
         chosen = parent * 32 + next % 32;

@@ -64,10 +64,10 @@ struct ThreadList {
   }
 };
 
-__device__ int highest_in_warp(int index) { return __reduce_max_sync(kFullWarp, index); }
+__device__ int highest_in_warp(int index) { return reduce_max(index); }
 
 __device__ Neighbor<float> highest_in_warp(Neighbor<float> mine) {
-  const unsigned bits = __float_as_uint(mine.dist2), most = __reduce_max_sync(kFullWarp, bits);
+  const unsigned bits = __float_as_uint(mine.dist2), most = reduce_max(bits);
   return {highest_in_warp(bits == most ? mine.index : 0), __uint_as_float(most)};
 }
 
@@ -228,7 +228,7 @@ struct BallPacket : Packet<int, K> {
   __device__ bool dense(int n) const {
     const bool open = best.bound() == PCOPS_NO_POINT;
     const int balls = __popc(__ballot_sync(kFullWarp, open));
-    return balls == 0 || pcops_ball_is_dense(__reduce_add_sync(kFullWarp, open ? hits : 0),
+    return balls == 0 || pcops_ball_is_dense(reduce_add(open ? hits : 0),
                                              static_cast<int>(scanned) * balls, n, k);
   }
 

@@ -50,7 +50,8 @@ __device__ void assume_layout(pcops_cloud_pairs& pairs, SearchPlan<T>& plan) {
 
 // `Search::answer(args, plan, b, row, query, selector)` finds and writes one query's result.
 template <typename T, typename Selector, typename Search, typename Args, bool kPadded>
-__global__ void __launch_bounds__(kSearchThreads, sizeof(T) == 4 ? (kIsPool<Selector> ? 8 : 10) : 6)
+__global__ void __launch_bounds__(
+    kSearchThreads, sizeof(T) == 4 ? (kIsPool<Selector> || !kCompilingForAmpere ? 8 : 10) : 6)
     search_by_warp(Args args, SearchPlan<T> plan, unsigned rows) {
   assume_layout<kPadded>(args.pairs, plan);
   const pcops_cloud_pairs& pairs = args.pairs;
@@ -66,7 +67,8 @@ template <typename Search, typename Selector, typename T, typename Args>
 pcops_status launch_by_warp(pcops_context* ctx, const Args& args, const SearchPlan<T>& plan) {
   const int64_t rows = clouds_rows(&args.pairs.query, args.pairs.batch);
   const size_t bytes = selector_bytes<Selector>(plan.k);
-  const unsigned warps = kSearchWarps * bytes <= kBlockPoolBytes ? kSearchWarps : 1;
+  const unsigned warps =
+      kSearchWarps * bytes <= block_pool_bytes(device_info(ctx)) ? kSearchWarps : 1;
   const auto kernel = clouds_are_packed(&args.pairs.query)
                           ? search_by_warp<T, Selector, Search, Args, false>
                           : search_by_warp<T, Selector, Search, Args, sizeof(T) == 4>;

@@ -54,8 +54,8 @@ struct WarpMinimum {
 
   __device__ void offer(Entry entry) {
     entry = entry < bound ? entry : bound;
-    const unsigned bits = __float_as_uint(entry.dist2), least = __reduce_min_sync(kFullWarp, bits);
-    bound.index = __reduce_min_sync(kFullWarp, bits == least ? entry.index : PCOPS_NO_POINT);
+    const unsigned bits = __float_as_uint(entry.dist2), least = reduce_min(bits);
+    bound.index = reduce_min(bits == least ? entry.index : PCOPS_NO_POINT);
     bound.dist2 = __uint_as_float(least);
   }
   __device__ void finish() {}
@@ -149,7 +149,7 @@ struct WarpPool {
     const int last = count > 0 ? static_cast<int>(from_lane(place, 0) / 32) : INT32_MAX;
     for (int row = static_cast<int>((end - 1) / 32); row >= last; row--) {
       const unsigned to = row * 32 + lane;
-      const unsigned fresh = __reduce_or_sync(kFullWarp, place / 32 == row ? 1U << place % 32 : 0);
+      const unsigned fresh = reduce_or(place / 32 == row ? 1U << place % 32 : 0);
       const unsigned from =
           to - __popc(__ballot_sync(kFullWarp, place / 32 < row)) - count_below(fresh);
       const bool moves = to < end && (fresh >> lane & 1) == 0;

@@ -8,7 +8,7 @@ namespace pcops::sampling {
 namespace {
 
 // Registers win on clouds up to this size. On larger ones, late rounds yield so many samples that
-// rounds overtake them after this many, or fewer if a cloud has several blocks.
+// rounds overtake them after this many, or fewer if a packed cloud has several blocks.
 constexpr int kSmallCloud = 2048, kMostResidentSamples = 1024, kMostResidentSamplesIfShared = 768;
 
 // Rounds begin with a sort, and their first ones yield only a sample or two. That costs as much as
@@ -20,13 +20,14 @@ constexpr int64_t kCachedCloud = 16'384, kSetupPointsIfCached = 200'000,
                   kSetupSamplesIfCached = 120;
 
 int most_resident_samples(const sampling_args& a, const DeviceInfo& device) {
-  return blocks_per_cloud(device, a) > 2 ? kMostResidentSamplesIfShared : kMostResidentSamples;
+  return a.ptr.data && blocks_per_cloud(device, a) > 2 ? kMostResidentSamplesIfShared
+                                                       : kMostResidentSamples;
 }
 
-bool can_run(pcops_kernel kernel, const sampling_args& a, const DeviceInfo&) {
+bool can_run(pcops_kernel kernel, const sampling_args& a, const DeviceInfo& device) {
   if (kernel == CUDA_SAMPLING_STREAMED) return true;
   if (kernel == CUDA_SAMPLING_ROUNDS) return a.dims <= 3 && a.n > 0;
-  return a.dims <= 3 && a.n <= most_resident(a.dtype);
+  return a.dims <= 3 && a.n <= most_resident(device, a.dtype);
 }
 
 pcops_kernel fastest(const sampling_args& a, const DeviceInfo& device) {

@@ -159,8 +159,8 @@ __global__ void __launch_bounds__(kThreads, 1) sample_resident(const Job job) {
 }
 
 template <typename T, int kLeast, int kMost>
-pcops_status launch_resident(pcops_context* ctx, const Job& job) {
-  const size_t bytes = 2 * sizeof(ThreadBests<T>) + kMost * kThreads * sizeof(Point<T>);
+pcops_status launch_resident(pcops_context* ctx, const Job& job, int points = kMost * kThreads) {
+  const size_t bytes = 2 * sizeof(ThreadBests<T>) + points * sizeof(Point<T>);
   return launch(ctx, sample_resident<T, kLeast, kMost>,
                 {static_cast<unsigned>(job.args.batch), kThreads, bytes}, job);
 }
@@ -185,14 +185,15 @@ pcops_status sample_in_registers(pcops_context* ctx, const Job& job) {
 
 int resident_limit(const DeviceInfo& device, const sampling_args& a) {
   const bool crowded = a.batch > 2 * device.multiprocessors && 2 * a.rows <= kLightCloud * a.batch;
-  return a.n <= kLightCloud || crowded ? kLightCloud : most_resident(a.dtype);
+  return a.n <= kLightCloud || crowded ? kLightCloud : most_resident(device, a.dtype);
 }
 
 pcops_status sample_small_in_registers(pcops_context* ctx, const Job& job, int limit) {
   return with_real(ctx, job.args.dtype, [&](auto zero) {
     using T = decltype(zero);
-    return limit <= kLightCloud ? launch_resident<T, 2, kLightCloud / kThreads>(ctx, job)
-                                : launch_resident<T, 2, kMostResident<T> / kThreads>(ctx, job);
+    return limit <= kLightCloud
+               ? launch_resident<T, 2, kLightCloud / kThreads>(ctx, job)
+               : launch_resident<T, 2, kMostResident<T> / kThreads>(ctx, job, limit);
   });
 }
 

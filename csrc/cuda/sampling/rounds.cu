@@ -97,8 +97,7 @@ __device__ void rank_candidates(Space<T>& s, int count, int base) {
       }
     }
     const int i = base + lane_index() % kTile;
-    const unsigned rank =
-        reduce_tile(ranks, [](unsigned x) { return __reduce_add_sync(kFullWarp, x); });
+    const unsigned rank = reduce_tile(ranks, [](unsigned x) { return reduce_add(x); });
     if (lane_index() < kTile && i < count && rank < kCandidates) {
       s.ranked.put(rank, selected.points[i], selected.keys[i], selected.slots[i]);
     }
@@ -130,8 +129,7 @@ __device__ void find_blockers(Space<T>& s, int count, int base) {
       }
     }
     const unsigned i = base + lane_index() % kTile;
-    const unsigned blocker =
-        ~reduce_tile(marks, [](unsigned x) { return __reduce_max_sync(kFullWarp, x); });
+    const unsigned blocker = ~reduce_tile(marks, [](unsigned x) { return reduce_max(x); });
     const T lowered = dist2(points[i], points[blocker]), last = points[count - 1].nearest;
     if (lane_index() < kTile && i < count) {
       s.blockers[i] = blocker;
@@ -158,7 +156,7 @@ __device__ int accept(Space<T>& s, int count, unsigned* orders, const SampledClo
     }
     const int own = threadIdx.x, slot = s.ranked.slots[own], index = index_of(s.ranked.keys[own]);
     const Point<T> point = s.ranked.points[own];
-    stop = __reduce_min_sync(kFullWarp, stop);
+    stop = reduce_min(stop);
     int total = 0, at = -1;
     for (int r = 0; r < kChunks; r++) {
       const unsigned i = 32 * r + lane_index();

@@ -94,12 +94,11 @@ __device__ inline int place_cells(SortSpace& s) {
   if (lane_index() == 31) s.sums[warp_index()] = through;
   __syncthreads();
   const int of_warp = lane_index() < kWarps ? s.sums[lane_index()] : 0;
-  const int before =
-      __reduce_add_sync(kFullWarp, lane_index() < warp_index() ? of_warp : 0) + through - sum;
+  const int before = reduce_add(lane_index() < warp_index() ? of_warp : 0) + through - sum;
   for (int& first : firsts.at) first += before;
   s.cells[threadIdx.x] = firsts;
   __syncthreads();
-  return __reduce_add_sync(kFullWarp, of_warp);
+  return reduce_add(of_warp);
 }
 
 // Sorts those of points `first`, `first + stride`, ... that can be taken, and returns their number.

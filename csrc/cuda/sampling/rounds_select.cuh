@@ -51,7 +51,7 @@ __device__ int widest_gap(SelectSpace<T>& s, int quota) {
     const int room = quota + 1 - (warp_inclusive_sum(sum) - sum);
     unsigned fitting = 0;
     for (const int through : sums.at) fitting += through < room;
-    fitting = __reduce_add_sync(kFullWarp, fitting);
+    fitting = reduce_add(fitting);
     if (lane_index() == 0)
       s.widest = __float2int_ru(__int_as_float((fitting + (127 << 3)) << 20)) - 2;
   }

@@ -133,11 +133,12 @@ pcops_status copy_starts(pcops_context* ctx, Job& job);
 DealRules streamed_rules(const sampling_args& a);
 pcops_status sample_streamed(pcops_context* ctx, const Job& job);
 
-// For up to three dimensions and kMostResident points.
+// For up to three dimensions and kMostResident points. Turing's shared memory holds half of them.
 template <typename T>
 constexpr int kMostResident = 16384 / sizeof(T);
-inline int most_resident(pcops_dtype dtype) {
-  return dtype == PCOPS_F64 ? kMostResident<double> : kMostResident<float>;
+inline int most_resident(const DeviceInfo& device, pcops_dtype dtype) {
+  return (dtype == PCOPS_F64 ? kMostResident<double> : kMostResident<float>) /
+         (device.ampere ? 1 : 2);
 }
 pcops_status sample_in_registers(pcops_context* ctx, const Job& job);
 

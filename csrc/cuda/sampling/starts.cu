@@ -27,11 +27,10 @@ __global__ void __launch_bounds__(kThreads) open_with_sets(const Job job) {
     const unsigned firsts = __ballot_sync(kFullWarp, first);
     if (lane_index() == 0) counts[warp_index()] = __popc(firsts);
     __syncthreads();
-    const int before =
-        __reduce_add_sync(kFullWarp, lane_index() < warp_index() ? counts[lane_index()] : 0);
+    const int before = reduce_add(lane_index() < warp_index() ? counts[lane_index()] : 0);
     const int at = opened + before + count_below(firsts);
     if (first && at < samples) out[at] = cloud_first_index(&job.clouds, b) + i;
-    opened += __reduce_add_sync(kFullWarp, counts[lane_index()]);
+    opened += reduce_add(counts[lane_index()]);
   }
   if (threadIdx.x == 0) job.opened[b] = pcops_min(opened, samples);
 }

@@ -41,12 +41,15 @@ __device__ int output_column(int column) {
   return column - within + within % 8 / 2 * kPieceElements<T> + within / 8 * 2 + within % 2;
 }
 
-// Both keep NaN.
-__device__ inline float rectified(float x, bool relu) {
-  asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(relu ? 0 : -INFINITY));
-  return x;
+// NaN stays NaN.
+template <typename T>
+__device__ T rectified(T x, bool relu) {
+  if constexpr (kCompilingForAmpere && std::is_same_v<T, float>) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(relu ? 0 : -INFINITY));
+    return x;
+  }
+  return relu && x < 0 ? 0 : x;
 }
-__device__ inline double rectified(double x, bool relu) { return relu && x < 0 ? 0 : x; }
 
 // Finishes and stores the piece of a row that starts at `column`.
 template <typename T, bool kWholePieces>
@@ -128,8 +131,10 @@ struct ConvolutionKernel {
 
 // For every GPU, type and shape.
 ConvolutionKernel warp_convolution(const Convolution& c, pcops_dtype dtype, bool tensor_cores);
-// For outputs in whole pieces, and every type but double.
+// From Ampere on, for outputs in whole pieces and every type but double.
 ConvolutionKernel tile_convolution(const Convolution& c, pcops_dtype dtype, bool tensor_cores,
                                    const DeviceInfo& device);
+// The same for float32 with wgmma, whose weights are packed by store_split_weights.
+ConvolutionKernel split_convolution(const Convolution& c, const DeviceInfo& device);
 
 }  // namespace pcops

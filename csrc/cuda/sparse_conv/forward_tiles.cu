@@ -23,10 +23,8 @@ struct alignas(16) Note {
 
 template <typename Sums>
 struct Sizes {
-  // A thirteenth warp would leave too few registers for 128 sums a thread.
-  static constexpr int kGatherWarps = Sums::kColumns == 256 ? 2 : 4;
-  static constexpr int kThreads = 32 * (kMultiplierWarps + kGatherWarps + 1);
-  static constexpr int kStageBytes = kRowsBytes + Sums::kColumns * kPanelRowBytes;
+  static constexpr int kThreads = 32 * (kMultiplierWarps + Sums::kGatherWarps + 1);
+  static constexpr int kStageBytes = kRowsBytes + Sums::kColumns * Sums::kWeightBytes;
   static constexpr int kStages = Sums::kStagesBytes / kStageBytes;
 };
 
@@ -85,14 +83,14 @@ __device__ void schedule(const Convolution& c, Offsets<Sums>& offsets) {
     const auto outputs = reinterpret_cast<const Pack<unsigned>*>(tile.outputs())[lane];
     for (int word = 0; word < words; word++) {
       const unsigned own = __ldg(tile.masks(word) + lane / 8) & existing_offsets(c.offsets, word);
-      unsigned mask = __reduce_or_sync(kFullWarp, own);
+      unsigned mask = reduce_or(own);
       // Every item ends with a last offset, even one that no row reads at.
       if (word == words - 1 && mask == 0) mask = 1;
       while (mask != 0) {
         const int bit = __ffs(mask) - 1;
         mask &= mask - 1;
         note.offset = 32 * word + bit;
-        note.flags = __reduce_or_sync(kFullWarp, (own >> bit & 1) << lane / 8) |
+        note.flags = reduce_or((own >> bit & 1) << lane / 8) |
                      (word == words - 1 && mask == 0 ? Note::kLast : 0);
         push(note, tile.inputs(note.offset), own >> bit & 1);
       }
@@ -112,7 +110,7 @@ __device__ void gather_rows(const Rows& feats, unsigned flags, unsigned inputs, 
   const int piece = thread % kPanelPieces;
   if (flags & Note::kShort && piece >= kPanelPieces / 2) return;
 #pragma unroll
-  for (int base = 0; base < kTileRows; base += 32 * Sizes<Sums>::kGatherWarps) {
+  for (int base = 0; base < kTileRows; base += 32 * Sums::kGatherWarps) {
     const int first = base + thread - piece;
     if (!(flags & groups_around<Sums>(first))) continue;
     const unsigned own_inputs = inputs + first * sizeof(unsigned);
@@ -130,8 +128,9 @@ __device__ void gather_rows(const Rows& feats, unsigned flags, unsigned inputs, 
 template <typename Sums>
 __device__ void gather(const Convolution& c, Offsets<Sums>& offsets, Stages<Sums>& stages,
                        unsigned memory) {
-  constexpr int kThreads = 32 * Sizes<Sums>::kGatherWarps,
-                kWeightPieces = Sums::kColumns * kPanelPieces;
+  constexpr int kThreads = 32 * Sums::kGatherWarps,
+                kColumnPieces = Sums::kWeightBytes / kPieceBytes,
+                kWeightPieces = Sums::kColumns * kColumnPieces;
   const int thread = threadIdx.x % kThreads;
   const unsigned inputs = in_register(shared_address(offsets.inputs));
   Cursor from(offsets.queue);
@@ -147,7 +146,7 @@ __device__ void gather(const Convolution& c, Offsets<Sums>& offsets, Stages<Sums
       const unsigned stage = memory + to.slot * Sizes<Sums>::kStageBytes;
       const int64_t earlier = int64_t{note.offset} * c.layout.chunks + chunk;
       const uint4* weights =
-          c.weights + (earlier * c.layout.columns + note.first_column) * kPanelPieces;
+          c.weights + (earlier * c.layout.columns + note.first_column) * kColumnPieces;
       const Rows feats =
           from_byte(c.feats, chunk * kPanelRowBytes + thread % kPanelPieces * kPieceBytes);
       to.await_room();
@@ -213,8 +212,8 @@ __device__ void multiply(const Convolution& c, Stages<Sums>& stages, unsigned me
 template <typename Sums>
 __global__ void __launch_bounds__(Sizes<Sums>::kThreads, Sums::kBlocks)
     convolve_tiles(const __grid_constant__ Convolution c) {
-  if constexpr (kCompilingForWgmma || !Sums::kHopper) {
-    constexpr int kGatherWarps = Sizes<Sums>::kGatherWarps;
+  if constexpr (Sums::kHopper ? kCompilingForWgmma : kCompilingForAmpere) {
+    constexpr int kGatherWarps = Sums::kGatherWarps;
     __shared__ Offsets<Sums> offsets;
     __shared__ Stages<Sums> stages;
     const unsigned memory = aligned_shared_memory<Sums::kAlignment>();
@@ -246,7 +245,7 @@ ConvolutionKernel describe(const Convolution& c, const DeviceInfo& device) {
       pcops_min(int64_t{c.tiles} * blocks, device.multiprocessors * resident));
   return {convolve_tiles<Sums>,
           {grid, S::kThreads, S::kStages * S::kStageBytes + Sums::kAlignment},
-          {chunks, blocks * Sums::kColumns, kPanelPieces, true, true},
+          {chunks, blocks * Sums::kColumns, Sums::kWeightBytes / kPieceBytes, true, true},
           blocks};
 }
 
@@ -274,6 +273,10 @@ ConvolutionKernel by_device(const Convolution& c, const DeviceInfo& device) {
 }
 
 }  // namespace
+
+ConvolutionKernel split_convolution(const Convolution& c, const DeviceInfo& device) {
+  return by_width<SplitSums, float, 128, 96, 64, 32>(c, device);
+}
 
 ConvolutionKernel tile_convolution(const Convolution& c, pcops_dtype dtype, bool tensor_cores,
                                    const DeviceInfo& device) {

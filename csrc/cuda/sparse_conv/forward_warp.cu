@@ -27,7 +27,7 @@ struct TensorCoreSums {
     for (int j = 0; j < kColumns / 8; j++) b[j] = __ldg(weights + 32 * j + lane_index());
 #pragma unroll
     for (int m = 0; m < 2; m++) {
-      const uint4 upper = rows[2 * m], lower = rows[2 * m + 1];
+      const uint4 upper = as_operand<T>(rows[2 * m]), lower = as_operand<T>(rows[2 * m + 1]);
 #pragma unroll
       for (int j = 0; j < kColumns / 8; j++) {
         warp_mma<T>(sums[m] + 4 * j, {upper.x, lower.x, upper.y, lower.y}, b[j].x, b[j].y);
@@ -173,7 +173,9 @@ __device__ void gather(const Convolution& c, const Inputs& inputs, Step step, Ga
 template <typename Sums>
 __global__ void __launch_bounds__(kTileRows, Sums::kBlocks)
     convolve_groups(const __grid_constant__ Convolution c) {
-  __shared__ Inputs inputs;
+  __shared__ Inputs staged;
+  auto& inputs =
+      *static_cast<Inputs*>(__cvta_shared_to_generic(in_register(shared_address(staged))));
   const PlanTile<const int32_t> tile(c.plan, c.offsets, blockIdx.x / c.column_blocks);
   const int first_column = blockIdx.x % c.column_blocks * kColumns;
   const int steps = c.layout.chunks * Sums::kChunkPieces / kStepPieces;

@@ -159,8 +159,7 @@ __device__ int items_below(Shared& shared) {
   const int sum = warp_inclusive_sum(total);
   if (threadIdx.x < kDigits && lane == 31) shared.warp_totals[digit / 32] = sum;
   __syncthreads();
-  return sum - total +
-         __reduce_add_sync(kFullWarp, lane < digit / 32 ? shared.warp_totals[lane] : 0);
+  return sum - total + reduce_add(lane < digit / 32 ? shared.warp_totals[lane] : 0);
 }
 
 // Places past the last row get key 0, which keeps them last.
@@ -246,7 +245,7 @@ __device__ void write_group(const Job& job, const Shared& shared, unsigned group
   constexpr int kLoads = 8;
   const int offsets = static_cast<int>(job.map.offsets), lane = lane_index();
   const auto rows = static_cast<unsigned>(job.map.rows_out);
-  const unsigned ranked = ranked_mask_of(item.x), any_ranked = __reduce_or_sync(kFullWarp, ranked);
+  const unsigned ranked = ranked_mask_of(item.x), any_ranked = reduce_or(ranked);
   const PlanTile<int32_t> tile(job.plan, offsets, group / kTileGroups);
   const int member = group % kTileGroups * kGroupRows + lane;
   tile.outputs()[member] = static_cast<int>(item.y + 1);

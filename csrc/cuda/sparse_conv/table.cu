@@ -49,7 +49,7 @@ __global__ void __launch_bounds__(kThreads)
   int count = 0;
   if (kWrite) {
     for (int earlier = lane; earlier < warp; earlier += 32) count += counts[earlier];
-    count = __reduce_add_sync(kFullWarp, count);
+    count = reduce_add(count);
   }
   const int64_t end = pcops_min((warp + 1) * stretch, map.rows_out);
   for (int64_t first = warp * stretch; first < end; first += 32 * kBatch) {

@@ -59,18 +59,19 @@ int64_t slot_count(const pcops_neighbor_table& map, int64_t wave) {
   return pcops_max(slots, map.offsets);
 }
 
-bool can_run(pcops_kernel kernel, const pcops_sparse_weight_grad_args& a) {
-  return kernel == CUDA_WEIGHT_GRAD_WARP || pcops_dtype_size(a.dtype) == 2;
+bool can_run(pcops_kernel kernel, const pcops_sparse_weight_grad_args& a,
+             const DeviceInfo& device) {
+  return kernel == CUDA_WEIGHT_GRAD_WARP || (pcops_dtype_size(a.dtype) == 2 && device.ampere);
 }
 
 // A panel holds 64 channels. Panels pay once both sides fill over half of one, and one side more
 // than a whole one. The crossover is an H100's: `python -m benchmarks.kernels weight_grad`.
-pcops_kernel fastest(const pcops_sparse_weight_grad_args& a) {
+pcops_kernel fastest(const pcops_sparse_weight_grad_args& a, const DeviceInfo& device) {
   constexpr int64_t kPanelChannels = 64;
   const bool wide = pcops_min(a.channels_in, a.channels_out) > kPanelChannels / 2 &&
                     pcops_max(a.channels_in, a.channels_out) > kPanelChannels;
-  return wide && can_run(CUDA_WEIGHT_GRAD_PANELS, a) ? CUDA_WEIGHT_GRAD_PANELS
-                                                     : CUDA_WEIGHT_GRAD_WARP;
+  return wide && can_run(CUDA_WEIGHT_GRAD_PANELS, a, device) ? CUDA_WEIGHT_GRAD_PANELS
+                                                             : CUDA_WEIGHT_GRAD_WARP;
 }
 
 }  // namespace
@@ -81,11 +82,11 @@ extern "C" pcops_status pcops_sparse_weight_grad_cuda(pcops_context* ctx,
   using namespace pcops;
   const DeviceInfo device = device_info(ctx);
   const int64_t element = pcops_dtype_size(a->dtype);
-  const pcops_kernel chosen = PCOPS_CHOOSE(fastest, can_run, *a);
+  const pcops_kernel chosen = PCOPS_CHOOSE(fastest, can_run, *a, device);
   pcops_note_kernel(chosen);
   const WeightGradientKernel kernel = chosen == CUDA_WEIGHT_GRAD_PANELS
                                           ? panel_weight_gradient(*a, device)
-                                          : warp_weight_gradient(*a);
+                                          : warp_weight_gradient(*a, device);
 
   WeightGradient g = {
       {reinterpret_cast<const int2*>(a->pairs), static_cast<int>(sparse_pair_lists(&a->map)),
@@ -98,8 +99,9 @@ extern "C" pcops_status pcops_sparse_weight_grad_cuda(pcops_context* ctx,
   g.padded_in = g.tiles_in * kernel.tile_in;
   g.padded_out = g.tiles_out * kernel.tile_out;
   const int64_t tiles = int64_t{g.tiles_in} * g.tiles_out;
-  g.slots = static_cast<int>(
-      slot_count(a->map, pcops_max(device.multiprocessors * kernel.resident / tiles, 1)));
+  const int64_t resident = pcops_min(kernel.resident, device.shared_bytes / kernel.shared_bytes);
+  g.slots =
+      static_cast<int>(slot_count(a->map, pcops_max(device.multiprocessors * resident / tiles, 1)));
   const int64_t partial_bytes =
       g.slots * int64_t{g.padded_in} * g.padded_out * pcops_max(element, sizeof(float));
   char* scratch;

@@ -58,7 +58,7 @@ __device__ inline Assignment find_assignment(const WeightGradient& g) {
     unsigned needed = 0;
     for (int k = lane; k < g.offsets; k += 32)
       needed = min(needed + parts_of(k, middle), g.slots + 1U);
-    (__reduce_add_sync(kFullWarp, needed) <= g.slots ? quota : too_few) = middle;
+    (reduce_add(needed) <= g.slots ? quota : too_few) = middle;
   }
   Assignment work = {};
   work.tile_out = blockIdx.x % g.tiles_out;
@@ -86,13 +86,14 @@ __device__ inline Assignment find_assignment(const WeightGradient& g) {
 struct WeightGradientKernel {
   void (*function)(WeightGradient);
   int threads, shared_bytes;
-  int resident;  // blocks on one multiprocessor
+  int resident;  // blocks on one multiprocessor, if its shared memory holds them
   int tile_in, tile_out;
 };
 
 // For every GPU, type and shape.
-WeightGradientKernel warp_weight_gradient(const pcops_sparse_weight_grad_args& a);
-// For the half types.
+WeightGradientKernel warp_weight_gradient(const pcops_sparse_weight_grad_args& a,
+                                          const DeviceInfo& device);
+// From Ampere on, for the half types.
 WeightGradientKernel panel_weight_gradient(const pcops_sparse_weight_grad_args& a,
                                            const DeviceInfo& device);
 

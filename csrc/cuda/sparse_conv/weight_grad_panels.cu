@@ -38,7 +38,7 @@ struct WarpgroupSums {
 template <typename T>
 struct WarpSums {
   static constexpr bool kHopper = false;
-  static constexpr int kColumns = 2 * kPanelChannels, kOwnColumns = kPanelChannels, kOwnRows = 32;
+  enum : int { kColumns = 2 * kPanelChannels, kOwnColumns = kPanelChannels, kOwnRows = 32 };
   static constexpr int kBlocks = 2, kAlignment = kPanelRowBytes;
   float sums[2][kOwnColumns / 2] = {};
 
@@ -161,7 +161,7 @@ __device__ void sum_share(const WeightGradient& g, const Assignment& work) {
 template <typename Sums>
 __global__ void __launch_bounds__(kThreads, Sums::kBlocks)
     sum_pair_panels(const __grid_constant__ WeightGradient g) {
-  if constexpr (kCompilingForWgmma || !Sums::kHopper) {
+  if constexpr (Sums::kHopper ? kCompilingForWgmma : kCompilingForAmpere) {
     const Assignment work = find_assignment(g);
     if (work.parts != 0) sum_share<Sums>(g, work);
   }

@@ -6,7 +6,9 @@
 namespace pcops {
 namespace {
 
-constexpr int kWarps = 4, kStages = 4, kAhead = kStages - 1;
+// Turing's shared memory holds fewer warps.
+constexpr int warps_of(bool ampere) { return ampere ? 4 : 3; }
+constexpr int kWarps = warps_of(kCompilingForAmpere), kStages = 4, kAhead = kStages - 1;
 constexpr int kBlocks = 2;  // on one multiprocessor
 
 // One row of each of a step's pairs. The pieces of a row are permuted, so that the tensor cores'
@@ -81,7 +83,7 @@ __device__ void add_reals(Sums<T, kWidth>& sums, const Stage<T, kWidth>& stage) 
         if constexpr (std::is_same_v<T, double>) {
           warp_mma_f64(sums[m][j], a, y(0, 8 * j), y(4, 8 * j));
         } else {
-          const auto bits = [](float value) { return __float_as_uint(value); };
+          const auto bits = [](float value) { return rounded_to_tf32(__float_as_uint(value)); };
           warp_mma<float>(sums[m][j], {bits(a[0]), bits(a[1]), bits(a[2]), bits(a[3])},
                           bits(y(0, 8 * j)), bits(y(4, 8 * j)));
         }
@@ -198,28 +200,26 @@ __global__ void __launch_bounds__(32 * kWarps, kBlocks)
 }
 
 template <typename T, int kWidth, bool kTensorCores>
-WeightGradientKernel describe() {
-  return {sum_pairs<T, kWidth, kTensorCores>,
-          32 * kWarps,
-          kWarps * sizeof(WarpMemory<T, kWidth>),
-          kBlocks,
-          kWidth,
-          kWidth};
+WeightGradientKernel describe(const DeviceInfo& device) {
+  const int warps = warps_of(device.ampere), bytes = warps * sizeof(WarpMemory<T, kWidth>);
+  return {sum_pairs<T, kWidth, kTensorCores>, 32 * warps, bytes, kBlocks, kWidth, kWidth};
 }
 
 template <typename T, bool kTensorCores>
-WeightGradientKernel by_width(const pcops_sparse_weight_grad_args& a) {
+WeightGradientKernel by_width(const pcops_sparse_weight_grad_args& a, const DeviceInfo& device) {
   const bool narrow = pcops_min(a.channels_in, a.channels_out) <= 32;
-  return narrow ? describe<T, 32, kTensorCores>() : describe<T, 64, kTensorCores>();
+  return narrow ? describe<T, 32, kTensorCores>(device) : describe<T, 64, kTensorCores>(device);
 }
 
 }  // namespace
 
-WeightGradientKernel warp_weight_gradient(const pcops_sparse_weight_grad_args& a) {
-  if (a.dtype == PCOPS_F16) return by_width<__half, true>(a);
-  if (a.dtype == PCOPS_BF16) return by_width<__nv_bfloat16, true>(a);
-  if (a.dtype == PCOPS_F64) return describe<double, 32, true>();
-  return a.tf32 ? by_width<float, true>(a) : by_width<float, false>(a);
+WeightGradientKernel warp_weight_gradient(const pcops_sparse_weight_grad_args& a,
+                                          const DeviceInfo& device) {
+  if (a.dtype == PCOPS_F16) return by_width<__half, true>(a, device);
+  if (a.dtype == PCOPS_BF16) return by_width<__nv_bfloat16, true>(a, device);
+  if (a.dtype == PCOPS_F64) return describe<double, 32, true>(device);
+  return a.tf32 && device.ampere ? by_width<float, true>(a, device)
+                                 : by_width<float, false>(a, device);
 }
 
 }  // namespace pcops

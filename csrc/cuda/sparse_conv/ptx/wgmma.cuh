@@ -5,12 +5,6 @@
 
 namespace pcops {
 
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-constexpr bool kCompilingForWgmma = true;
-#else
-constexpr bool kCompilingForWgmma = false;
-#endif
-
 // They take panels that start at a multiple of this.
 constexpr int kPanelAlignment = 1024;
 
@@ -20,11 +14,13 @@ __device__ inline void fence_async_proxy() {
 }
 
 // Describes the operand that starts at `address`. Only a transposed one spans several panels.
-// This is the lower word; the upper one, PCOPS_LAYOUT, says that panels are swizzled in 8 rows.
+// This is the lower word. The upper one is the layout: PCOPS_LAYOUT is a panel, swizzled in 8 rows.
+// PCOPS_SPLIT_LAYOUT has rows of 64 bytes, whose swizzled groups of 8 lie 1536 bytes apart.
 __device__ inline unsigned describe_operand(unsigned address, unsigned panel_bytes = 16) {
   return (panel_bytes / 16 << 16) + address / 16;
 }
 #define PCOPS_LAYOUT "0x40000040"
+#define PCOPS_SPLIT_LAYOUT "0x80000060"
 
 __device__ inline void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 __device__ inline void commit_products() {
@@ -37,6 +33,11 @@ __device__ inline void await_products(float (&d)[kSums]) {
   asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
 #pragma unroll
   for (int i = 0; i < kSums; i++) asm volatile("" : "+f"(d[i])::"memory");
+}
+
+// Keeps the compiler from computing an operand in registers any later, as after begin_products.
+__device__ inline void settle(uint4& a) {
+  asm volatile("" : "+r"(a.x), "+r"(a.y), "+r"(a.z), "+r"(a.w)::"memory");
 }
 
 // The descriptors are declared as in-out operands and listed first, so that the accumulators have
@@ -85,21 +86,46 @@ __device__ inline void await_products(float (&d)[kSums]) {
     if constexpr (kHalf && kTransposed) PCOPS_WGMMA(n, "k16.f32.f16.f16", ", 1, 1");             \
     if constexpr (kBrain && !kTransposed) PCOPS_WGMMA(n, "k16.f32.bf16.bf16", ", 0, 0");         \
     if constexpr (kBrain && kTransposed) PCOPS_WGMMA(n, "k16.f32.bf16.bf16", ", 1, 1");          \
-    if constexpr (std::is_same_v<T, float>) PCOPS_WGMMA(n, "k8.f32.tf32.tf32", "");              \
   }
 
 // d (64 x 2 kSums) += a (64 x 32 bytes) b (32 bytes x 2 kSums), asynchronously. Each warp holds 16
 // rows, as warp_mma's tiles side by side. The summed axis runs along the rows of both operands'
-// panels, or, if `kTransposed`, which TF32 lacks, across them.
+// panels, or, if `kTransposed`, across them.
 template <typename T, bool kTransposed, int kSums>
 __device__ inline void warpgroup_mma(float (&d)[kSums], unsigned a, unsigned b) {
-  static_assert(sizeof(T) == 2 || !kTransposed);
+  static_assert(sizeof(T) == 2);
   PCOPS_WGMMA_TYPES(32)
   PCOPS_WGMMA_TYPES(64)
   PCOPS_WGMMA_TYPES(96)
   PCOPS_WGMMA_TYPES(128)
   PCOPS_WGMMA_TYPES(192)
   PCOPS_WGMMA_TYPES(256)
+}
+
+// `operands` numbers the four registers of a, which follow the accumulators.
+#define PCOPS_WGMMA_REGISTERS(n, operands, layout, types, transposes)            \
+  asm volatile("{ .reg .b64 b; .reg .pred p; mov.b64 b, {%0, " layout            \
+               "}; setp.ne.b32 p, %1, 0;"                                        \
+               "wgmma.mma_async.sync.aligned.m64n" #n types " {" PCOPS_NAMES_##n \
+               "}, {" operands "}, b, p, 1, 1" transposes "; }"                  \
+               : "+r"(b), "+r"(adds), PCOPS_SUMS_##n(0)                          \
+               : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w))
+#define PCOPS_WGMMA_REGISTER_TYPES(n, operands)                               \
+  if constexpr (2 * kSums == (n) && std::is_same_v<T, float>)                 \
+    PCOPS_WGMMA_REGISTERS(n, operands, PCOPS_LAYOUT, "k8.f32.tf32.tf32", ""); \
+  if constexpr (2 * kSums == (n) && std::is_same_v<T, __nv_bfloat16>)         \
+    PCOPS_WGMMA_REGISTERS(n, operands, PCOPS_SPLIT_LAYOUT, "k16.f32.bf16.bf16", ", 0");
+
+// The same with each warp's rows of a in registers, as warp_mma takes them. b is TF32 in a panel,
+// or bfloat16 in the split layout. Unless it `adds`, the product replaces d.
+template <typename T, int kSums>
+__device__ inline void warpgroup_mma(float (&d)[kSums], uint4 a, unsigned b, int adds = 1) {
+  PCOPS_WGMMA_REGISTER_TYPES(32, "%18, %19, %20, %21")
+  PCOPS_WGMMA_REGISTER_TYPES(64, "%34, %35, %36, %37")
+  PCOPS_WGMMA_REGISTER_TYPES(96, "%50, %51, %52, %53")
+  PCOPS_WGMMA_REGISTER_TYPES(128, "%66, %67, %68, %69")
+  PCOPS_WGMMA_REGISTER_TYPES(192, "%98, %99, %100, %101")
+  PCOPS_WGMMA_REGISTER_TYPES(256, "%130, %131, %132, %133")
 }
 
 }  // namespace pcops
