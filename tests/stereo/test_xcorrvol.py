@@ -3,7 +3,7 @@ import torch
 
 from tests.cases import stereo
 from tests.suite.table import evaluate, exact
-from tests.support import FLOATS, assert_equal, assert_rounded, golden, golden_cases
+from tests.support import FLOATS, assert_equal, assert_rounded, golden, golden_cases, gpu_kind
 from torch_pcops import XCorrVolFunction, xcorrvol
 
 
@@ -49,6 +49,10 @@ def test_recorded(backend, case):
 @pytest.mark.sanitizer
 def test_shapes(backend, shape, n_disps, block_size):
     left, right = torch.randint(0, 256, (2, *shape)).double() / 255
+    if block_size > 175 and backend.type == "cuda" and gpu_kind() == "turing":
+        with pytest.raises(ValueError, match="block_size must be at most 175"):
+            xcorrvol(left.to(backend), right.to(backend), n_disps, block_size)
+        block_size = 175
     for ours, wanted in both_ways(left, right, n_disps, block_size, backend):
         torch.testing.assert_close(ours, wanted, rtol=1e-9, atol=1e-9)
 

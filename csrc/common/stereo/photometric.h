@@ -27,7 +27,7 @@ PCOPS_INLINE double gradient_scale(const pcops_photometric_args* a) {
 PCOPS_GENERIC real penalty(bool squared, real x) { return squared ? x * x : real_abs(x); }
 
 PCOPS_GENERIC real penalty_slope(bool squared, real x) {
-  return squared ? x : (real)(x > 0) - (real)(x < 0);
+  return squared ? x : (real)copysignf((float)(real_abs(x) > 0), (float)x);
 }
 
 // `own` and `other` are a pixel minus the centre, in each image. Equal ones give exactly 0.

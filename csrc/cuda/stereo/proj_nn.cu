@@ -7,6 +7,7 @@
 #include <climits>
 
 #include "common/distance.h"
+#include "cuda/base/warp.cuh"
 
 namespace pcops {
 namespace {
@@ -21,8 +22,7 @@ constexpr int kMaxImages = 65535;
 __device__ int4 bound_corners(int4 of_thread) {
   __shared__ int4 of_warps[kWarps];
   const auto over_warp = [](int4 own) {
-    return int4{__reduce_min_sync(kFullWarp, own.x), __reduce_min_sync(kFullWarp, own.y),
-                __reduce_max_sync(kFullWarp, own.z), __reduce_max_sync(kFullWarp, own.w)};
+    return int4{reduce_min(own.x), reduce_min(own.y), reduce_max(own.z), reduce_max(own.w)};
   };
   const int4 own = over_warp(of_thread);
   if (threadIdx.x == 0) of_warps[threadIdx.y] = own;

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include "common/stereo/kernels.h"
+
 namespace pcops::xcorr {
 namespace {
 
@@ -47,7 +49,7 @@ __global__ void __launch_bounds__(kThreads)
 
   for (int i = threadIdx.x; i < kMeasured * kRun && u0 + i / kRun < side.columns; i += kThreads) {
     *p.pixel(s, plane, y0 + i % kRun, u0 + i / kRun - side.margin) =
-        columns[i % kRun * span + i / kRun].origin;
+        p.stored(columns[i % kRun * span + i / kRun].origin);
   }
   const double per_side = 1.0 / k, per_pixel = per_side * per_side;
   for (int u = lane_index(); u < kMeasured && u0 + u < side.columns; u += 32) {
@@ -63,18 +65,18 @@ __global__ void __launch_bounds__(kThreads)
     const double level = m.origin * k + m.first * per_side;
     const int x = u0 + u - side.margin;
     const bool none = y >= p.height || x >= p.width || energy <= 0;
-    const bool faint = energy < level * level * xcorr_trusted_fraction(sizeof(T) == 8);
+    const bool faint = energy < level * level * p.trusted_fraction(sizeof(T) == 8);
     const Real<T> norm = sqrt(energy);
-    side.level[p.window(s, plane, y, x)] = level;
+    side.level[p.window(s, plane, y, x)] = p.stored(level);
     p.norms<Real<T>>(s)[p.window(s, plane, y, x)] = none ? 0 : faint ? -norm : norm;
   }
 }
 
-template <typename T>
+template <typename T, typename W>
 __global__ void __launch_bounds__(kThreads, 2)
     fill_volume(const __grid_constant__ Planes p, const Tiling t, T* volume) {
   using R = Real<T>;
-  double* tile = shared_memory<double>();
+  W* tile = shared_memory<W>();
   // With several channels, each thread's running totals follow the tile.
   R* totals = reinterpret_cast<R*>(tile + t.fields * t.field_size()) + threadIdx.x;
   const int x0 = blockIdx.x % t.across * kBreadth, y0 = blockIdx.x / t.across * t.length;
@@ -87,15 +89,15 @@ __global__ void __launch_bounds__(kThreads, 2)
       const int64_t plane = blockIdx.z * p.channels + c;
       fill_products<kMaxFields>(tile, t, p, plane, y0, x0, d0);
       if (!has_run) continue;
-      const Windows<R> left(p, 0, plane, y, x);
+      const Windows<R, W> left(p, 0, plane, y, x);
       T* out = volume + p.voxel(blockIdx.z, d0, y, x);
 #pragma unroll 1
       for (int f = 0; f < t.fields && d0 + f < end; f++, out += int64_t{p.height} * p.width) {
         R scores[kRun];
-        const Windows<R> right(p, 1, plane, y, x - d0 - f);
-        double levels[kRun];
+        const Windows<R, W> right(p, 1, plane, y, x - d0 - f);
+        W levels[kRun];
 #pragma unroll
-        for (int i = 0; i < kRun; i++) levels[i] = left.level[i] * right.level[i];
+        for (int i = 0; i < kRun; i++) levels[i] = wide_product(left.level[i], right.level[i]);
         centre(scores, tile + f * t.field_size(), p, levels, left.any_faint() | right.any_faint(),
                plane, y, x, d0 + f);
 #pragma unroll
@@ -118,29 +120,47 @@ __global__ void __launch_bounds__(kThreads, 2)
   }
 }
 
-template <typename T>
+template <typename T, typename W>
 pcops_status launch_volume(pcops_context* ctx, const Planes& p, int64_t images, T* volume) {
   const size_t totals = p.channels > 1 ? sizeof(Real<T>) * kRun * kThreads : 0;
-  Tiling t = plan_tiles(ctx, p.block, kMaxFields, totals * kMaxFields);
+  Tiling t = plan_tiles(ctx, p.block, kMaxFields, 0, totals);
   t.across = pcops_ceil_div(p.width, kBreadth);
   t.down = pcops_ceil_div(p.height, t.length);
   split_disparities(ctx, t, p.disps, images, 16);
   const dim3 grid(t.across * t.down, t.chunks, images);
-  return launch(ctx, fill_volume<T>, {grid, kThreads, t.shared_bytes() + totals * t.fields}, p, t,
-                volume);
+  return launch(ctx, fill_volume<T, W>, {grid, kThreads, t.shared_bytes() + totals * t.fields}, p,
+                t, volume);
+}
+
+bool can_run(pcops_kernel kernel, pcops_dtype dtype, const DeviceInfo&) {
+  return kernel == CUDA_XCORRVOL_DOUBLES || dtype != PCOPS_F64;
+}
+
+pcops_kernel fastest(pcops_dtype dtype, const DeviceInfo& device) {
+  return device.quick_doubles || dtype == PCOPS_F64 ? CUDA_XCORRVOL_DOUBLES
+                                                    : CUDA_XCORRVOL_FLOAT_PAIRS;
 }
 
 }  // namespace
 
-Planes plan_planes(const pcops_xcorrvol_args& a) {
-  Planes p = {{}, int(a.height), int(a.width), int(a.disps), int(a.block)};
+pcops_status plan_planes(pcops_context* ctx, const pcops_xcorrvol_args& a, Planes& p) {
+  const DeviceInfo device = device_info(ctx);
+  // The shortest tile has to fit into shared memory, beside the 16 KiB of either pass's own sums.
+  if (!device.ampere && a.block > 175) {
+    return pcops_fail(ctx, PCOPS_INVALID_ARGUMENT,
+                      "block_size must be at most 175 on a Turing GPU");
+  }
+  const pcops_kernel kernel = PCOPS_CHOOSE(fastest, can_run, a.dtype, device);
+  pcops_note_kernel(kernel);
+  p = {{}, int(a.height), int(a.width), int(a.disps), int(a.block)};
+  p.in_pairs = kernel == CUDA_XCORRVOL_FLOAT_PAIRS;
   p.rows = pcops_round_up(a.height + a.block - 1, kStrip);
   p.channels = a.channels;
   // Tiles and fields are always whole, so they read a little beyond the padding.
   p.sides[1].margin = p.disps + kMaxFields;
   for (Side& side : p.sides)
     side.columns = pcops_round_up(side.margin + a.width + a.block + kBreadth, kStrip);
-  return p;
+  return PCOPS_OK;
 }
 
 pcops_status allocate_planes(pcops_context* ctx, Planes& p, int64_t count, pcops_dtype dtype) {
@@ -169,14 +189,16 @@ pcops_status prepare_planes(pcops_context* ctx, const pcops_xcorrvol_args& a, co
   });
 }
 
-Tiling plan_tiles(const pcops_context* ctx, int block, int max_fields, size_t reserved) {
-  const size_t room = device_info(ctx).shared_bytes - reserved;
+Tiling plan_tiles(const pcops_context* ctx, int block, int max_fields, size_t reserved,
+                  size_t per_field) {
+  const size_t room = device_info(ctx).shared_bytes;
   Tiling t = {};
+  const auto fits = [&] { return t.shared_bytes() + reserved + t.fields * per_field <= room; };
   t.length = block <= kMaxLength / 2 + 1 ? (kMaxLength + 1 - block) / kRun * kRun : kMaxLength;
   t.span = t.length + block - 1;
   t.fields = max_fields;
-  while (t.fields > 1 && t.shared_bytes() > room) t.fields /= 2;
-  for (; t.length > kRun && t.shared_bytes() > room; t.length -= kRun) t.span -= kRun;
+  while (t.fields > 1 && !fits()) t.fields /= 2;
+  for (; t.length > kRun && !fits(); t.length -= kRun) t.span -= kRun;
   return t;
 }
 
@@ -191,16 +213,18 @@ extern "C" pcops_status pcops_xcorrvol_cuda(pcops_context* ctx, const pcops_xcor
   const int64_t voxels = a->disps * a->height * a->width;
   if (a->channels == 0)
     return fill_bytes(ctx, a->volume, 0, a->batch * voxels * pcops_dtype_size(a->dtype));
-  Planes p = plan_planes(*a);
+  Planes p;
+  PCOPS_TRY(plan_planes(ctx, *a, p));
   const int64_t group = xcorr_group(a->batch, a->channels * p.rows * p.sides[1].columns);
   PCOPS_TRY(allocate_planes(ctx, p, group * a->channels, a->dtype));
   for (int64_t first = 0; first < a->batch; first += group) {
     const int64_t images = std::min(group, a->batch - first);
     p.first = first * a->channels;
     PCOPS_TRY(prepare_planes(ctx, *a, p, images * a->channels));
-    PCOPS_TRY(with_floating(ctx, a->dtype, [&](auto element) {
-      return launch_volume(ctx, p, images,
-                           static_cast<decltype(element)*>(a->volume) + first * voxels);
+    PCOPS_TRY(with_types(ctx, a->dtype, p, [&](auto element, auto wide) {
+      using T = decltype(element);
+      return launch_volume<T, decltype(wide)>(ctx, p, images,
+                                              static_cast<T*>(a->volume) + first * voxels);
     }));
   }
   return PCOPS_OK;

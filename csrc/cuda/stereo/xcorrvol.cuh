@@ -4,10 +4,12 @@
 // thread sums a run of windows while the lanes of its warp lie across the run, so every access is
 // coalesced. The prepared arrays are stored in strips as broad as a warp, which makes the distance
 // between the terms of a run a constant: their loads need no address arithmetic.
+//
+// The loops over disparities sum in a wide type W: double, or FloatPair where doubles are slow.
 #pragma once
 
 #include "common/stereo/xcorrvol.h"
-#include "cuda/base/warp.cuh"
+#include "cuda/stereo/float_pair.cuh"
 #include "cuda/stereo/window_sums.cuh"
 
 namespace pcops::xcorr {
@@ -45,6 +47,14 @@ struct Planes {
   int height, width, disps, block;
   int rows;
   int64_t channels, first;  // `first` counts the planes before this group
+  bool in_pairs;            // whether W is FloatPair, in the prepared arrays and the trails too
+
+  __device__ double stored(double x) const { return in_pairs ? as_pair_bits(x) : x; }
+  __device__ double value(double bits) const { return in_pairs ? from_pair_bits(bits) : bits; }
+  // Pairs are seven bits short of doubles. This keeps their error below a float's rounding.
+  __device__ float trusted_fraction(bool wide) const {
+    return in_pairs ? 0x1p-24F : xcorr_trusted_fraction(wide);
+  }
 
   // Where window (y, x) and padded pixel (y, x) lie in side `s`; x is negative in the margin.
   __device__ int64_t window(int s, int64_t plane, int y, int x) const {
@@ -64,7 +74,22 @@ struct Planes {
   }
 };
 
-Planes plan_planes(const pcops_xcorrvol_args& a);
+// The narrowest type that holds a prepared pixel.
+template <typename W>
+using Pixel = std::conditional_t<std::is_same_v<W, double>, double, float>;
+
+// Calls `function` with a value of the images' type, and one of W.
+template <typename Function>
+pcops_status with_types(pcops_context* ctx, pcops_dtype dtype, const Planes& p, Function function) {
+  return with_floating(ctx, dtype, [&](auto element) {
+    if constexpr (sizeof(element) < 8) {
+      if (p.in_pairs) return function(element, FloatPair{});
+    }
+    return function(element, double{});
+  });
+}
+
+pcops_status plan_planes(pcops_context* ctx, const pcops_xcorrvol_args& a, Planes& p);
 pcops_status allocate_planes(pcops_context* ctx, Planes& p, int64_t count, pcops_dtype dtype);
 // Pads and measures `count` planes from `p.first` on.
 pcops_status prepare_planes(pcops_context* ctx, const pcops_xcorrvol_args& a, const Planes& p,
@@ -81,21 +106,22 @@ struct Tiling {
   size_t shared_bytes() const { return sizeof(double) * fields * field_size(); }
 };
 
-// The longest tile whose first stage takes one pass, with as many fields as fit beside `reserved`.
-Tiling plan_tiles(const pcops_context* ctx, int block, int max_fields, size_t reserved);
+// The longest tile whose first stage takes one pass, with as many fields as fit. Shared memory also
+// holds `reserved` bytes, and `per_field` more for each field.
+Tiling plan_tiles(const pcops_context* ctx, int block, int max_fields, size_t reserved,
+                  size_t per_field = 0);
 // Splits the disparities into enough runs to give each multiprocessor about `blocks` blocks.
 void split_disparities(const pcops_context* ctx, Tiling& t, int disps, int64_t count, int blocks);
 
 // The first stage. `terms_at(line, first)` gives the `add` of sum_run for the run that starts at
 // `first` on that line.
-template <int kFields, int kBatch = 4, typename TermsAt>
-__device__ __forceinline__ void fill_tile(double* tile, const Tiling& t, int block,
-                                          TermsAt terms_at) {
+template <int kFields, int kBatch = 4, typename W, typename TermsAt>
+__device__ __forceinline__ void fill_tile(W* tile, const Tiling& t, int block, TermsAt terms_at) {
   const int first = threadIdx.x / kMaxLength * kRun;
   __syncthreads();
 #pragma unroll 1
   for (int line = threadIdx.x % kMaxLength; line < t.span; line += kMaxLength) {
-    double sums[kRun][kFields];
+    W sums[kRun][kFields];
     sum_run<kBatch>(sums, block, terms_at(line, first));
 #pragma unroll
     for (int f = 0; f < kFields; f++) {
@@ -111,23 +137,24 @@ __device__ __forceinline__ void fill_tile(double* tile, const Tiling& t, int blo
 // In the second stage, a thread has the run that starts at this line, at its lane.
 __device__ inline int run_start() { return warp_index() * kRun; }
 
-__device__ __forceinline__ void read_tile(double (&sums)[kRun], const double* field, int block) {
+template <typename W>
+__device__ __forceinline__ void read_tile(W (&sums)[kRun], const W* field, int block) {
   sum_run(sums, block, field + run_start() * kTilePitch + lane_index(), kTilePitch);
 }
 
 // Fills a tile at (y, x) with the products of the two images, from disparity `d` on.
-template <int kFields, int kBatch = 4>
-__device__ __forceinline__ void fill_products(double* tile, const Tiling& t, const Planes& p,
+template <int kFields, int kBatch = 4, typename W>
+__device__ __forceinline__ void fill_products(W* tile, const Tiling& t, const Planes& p,
                                               int64_t plane, int y, int x, int d) {
   fill_tile<kFields, kBatch>(tile, t, p.block, [&](int line, int first) {
     const int row = min(y + line, p.rows - 1);
     const double* left = p.pixel(0, plane, row, x + first);
     const double* right = p.pixel(1, plane, row, x + first - d);
-    return [left, right](Term j, double* sums) {
-      const double own = __ldg(left + j * kStrip);
+    return [left, right](Term j, W* sums) {
+      const auto own = load_as<Pixel<W>>(left + j * kStrip);
 #pragma unroll
       for (int f = 0; f < kFields; f++)
-        sums[f] = fma(own, __ldg(right + (j - f) * kStrip), sums[f]);
+        sums[f] = multiply_add(own, load_as<Pixel<W>>(right + (j - f) * kStrip), sums[f]);
     };
   });
 }
@@ -145,16 +172,16 @@ __device__ __forceinline__ R over_norms(R numerator, R norms) {
 }
 
 // The levels and norms of a run of windows, down a column.
-template <typename R>
+template <typename R, typename W>
 struct Windows {
-  double level[kRun];
+  W level[kRun];
   R norm[kRun];
 
   __device__ __forceinline__ Windows(const Planes& p, int s, int64_t plane, int y, int x) {
     const int64_t at = p.window(s, plane, y, x);
 #pragma unroll
     for (int i = 0; i < kRun; i++) {
-      level[i] = __ldg(p.sides[s].level + at + i * kStrip);
+      level[i] = load_as<W>(p.sides[s].level + at + i * kStrip);
       norm[i] = __ldg(p.norms<R>(s) + at + i * kStrip);
     }
   }
@@ -172,10 +199,9 @@ template <typename R>
 __device__ __forceinline__ R trusted_dot(R dot, const Planes& p, int64_t plane, int y, int x,
                                          int d) {
   const int64_t l = p.window(0, plane, y, x), r = p.window(1, plane, y, x - d);
-  const double left = p.sides[0].level[l], right = p.sides[1].level[r];
+  const double left = p.value(p.sides[0].level[l]), right = p.value(p.sides[1].level[r]);
   const R norms = fabs(p.norms<R>(0)[l] * p.norms<R>(1)[r]);
-  if (!(norms > 0 &&
-        norms + XCORR_EPS < fabs(left * right) * xcorr_trusted_fraction(sizeof(R) == 8)))
+  if (!(norms > 0 && norms + XCORR_EPS < fabs(left * right) * p.trusted_fraction(sizeof(R) == 8)))
     return dot;
   const double means[2] = {left / p.block, right / p.block};
   double sum = 0;
@@ -184,21 +210,21 @@ __device__ __forceinline__ R trusted_dot(R dot, const Planes& p, int64_t plane, 
     const double *a = p.pixel(0, plane, v, x), *b = p.pixel(1, plane, v, x - d);
 #pragma unroll 1
     for (int i = 0; i < p.block; i++)
-      sum += (a[i * kStrip] - means[0]) * (b[i * kStrip] - means[1]);
+      sum += (p.value(a[i * kStrip]) - means[0]) * (p.value(b[i * kStrip]) - means[1]);
   }
   return sum;
 }
 
 // The centred sums of products of the run at (y, x), from a field of fill_products and the
 // products of the pairs' levels.
-template <typename R>
-__device__ __forceinline__ void centre(R (&dots)[kRun], const double* field, const Planes& p,
-                                       const double (&levels)[kRun], bool faint, int64_t plane,
-                                       int y, int x, int d) {
-  double sums[kRun];
+template <typename R, typename W>
+__device__ __forceinline__ void centre(R (&dots)[kRun], const W* field, const Planes& p,
+                                       const W (&levels)[kRun], bool faint, int64_t plane, int y,
+                                       int x, int d) {
+  W sums[kRun];
   read_tile(sums, field, p.block);
 #pragma unroll
-  for (int i = 0; i < kRun; i++) dots[i] = sums[i] - levels[i];
+  for (int i = 0; i < kRun; i++) dots[i] = static_cast<R>(sums[i] - levels[i]);
   if (!faint) return;
   // The run rotates, so that it is indexed by constants only and stays in registers.
 #pragma unroll 1

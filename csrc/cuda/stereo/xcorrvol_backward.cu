@@ -6,7 +6,7 @@ namespace {
 
 Trails plan_trails(const pcops_context* ctx, const pcops_xcorrvol_args& a, int64_t planes,
                    bool of_pixels) {
-  Trails trails = {plan_tiles(ctx, a.block, kFields, of_pixels ? holder_bytes(a) : 0)};
+  Trails trails = {plan_tiles(ctx, a.block, kFields, of_pixels ? holder_bytes(ctx, a) : 0)};
   Tiling& t = trails.tiling;
   const int padding = of_pixels ? a.block - 1 : 0, tile_rows = of_pixels ? kBreadth : t.length;
   trails.width = of_pixels ? t.length : kBreadth;
@@ -45,7 +45,8 @@ extern "C" pcops_status pcops_xcorrvol_backward_cuda(pcops_context* ctx,
     }
     return PCOPS_OK;
   }
-  const Planes p = plan_planes(*a);
+  Planes p;
+  PCOPS_TRY(plan_planes(ctx, *a, p));
   const int64_t group = xcorr_group(total, int64_t{p.rows} * p.sides[1].columns);
   Backward b = {p, plan_trails(ctx, *a, group, false), plan_trails(ctx, *a, group, true)};
   PCOPS_TRY(allocate(ctx, b, a->dtype, group));

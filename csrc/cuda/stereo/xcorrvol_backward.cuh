@@ -78,7 +78,7 @@ inline Shape over_tiles(const Tiling& t, unsigned planes, size_t more_bytes) {
 }
 
 // The shared memory that differentiate_pixels needs beside its tile.
-size_t holder_bytes(const pcops_xcorrvol_args& a);
+size_t holder_bytes(const pcops_context* ctx, const pcops_xcorrvol_args& a);
 
 // These work on the prepared `planes`. The first finds the terms, the second the gradients.
 pcops_status differentiate_windows(pcops_context* ctx, const pcops_xcorrvol_args& a,

@@ -6,13 +6,14 @@ namespace pcops::xcorr {
 namespace {
 
 // The runs of the first stage overlap, and weights are expensive to compute. So if the stage takes
-// one pass, they are computed beforehand, once each, into this many rows of kMaxLength.
-__host__ __device__ inline int staged_rows(int block) {
-  return block <= kMaxLength / 2 + 1 ? kBreadth + block - 1 : 0;
+// one pass, they are computed beforehand, once each, into this many rows of kMaxLength. Turing has
+// room for few rows of doubles.
+__host__ __device__ inline int staged_rows(int block, bool doubles, bool ampere) {
+  return block <= (doubles && !ampere ? kRun : kMaxLength / 2 + 1) ? kBreadth + block - 1 : 0;
 }
 
 // Tiles lie the other way round here: kBreadth padded rows, one to a lane, by `length` columns.
-template <typename T>
+template <typename T, typename W>
 __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 1 : 2)
     sum_over_holders(const __grid_constant__ Planes p, const __grid_constant__ Trails trails,
                      const PartialSums out, const T* grad_volume) {
@@ -20,13 +21,15 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 1 : 2)
   const Tiling& t = trails.tiling;
   // Right pixels pass from warp to warp through a ring of entries. Two warps reach an entry kRun
   // steps apart, and so with a barrier between them.
-  double* ring = shared_memory<double>() + lane_index();
+  W* ring = shared_memory<W>() + lane_index();
   using Weights = Pack<R, kFields>;
   Weights* after_ring = reinterpret_cast<Weights*>(shared_memory<double>() + kMaxLength * 32);
   Weights* staged = after_ring + threadIdx.x % kMaxLength;
-  double* tile = reinterpret_cast<double*>(after_ring + staged_rows(p.block) * kMaxLength);
-  const auto ring_at = [&](int entry) -> double& { return ring[entry % kMaxLength * 32]; };
-  for (int i = 0; i < kRun; i++) ring_at(run_start() + i) = 0;
+  const int rows_staged = staged_rows(p.block, sizeof(T) == 8, kCompilingForAmpere);
+  W* tile = reinterpret_cast<W*>(after_ring + rows_staged * kMaxLength);
+  const auto trail = [&](int s) { return reinterpret_cast<W*>(out.sides[s]); };
+  const auto ring_at = [&](int entry) -> W& { return ring[entry % kMaxLength * 32]; };
+  for (int i = 0; i < kRun; i++) ring_at(run_start() + i) = {};
 
   const int x0 = blockIdx.x % t.across * t.length, y0 = blockIdx.x / t.across * kBreadth;
   const int x = min(x0 + run_start(), p.width + p.block), y = y0 + lane_index(),
@@ -73,7 +76,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 1 : 2)
 
   const auto stage = [&](int d) {
     constexpr int kBatch = 5;
-    const int line = threadIdx.x % kMaxLength, rows = staged_rows(p.block);
+    const int line = threadIdx.x % kMaxLength, rows = rows_staged;
     const int portion = (rows + 3) / 4, start = threadIdx.x / kMaxLength * portion;
     if (line >= t.span) return;
     const auto weights = weights_at(d, line, start);
@@ -90,17 +93,17 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 1 : 2)
     }
   };
   const auto adding = [](auto weights) {
-    return [weights](Term j, double* sums) {
+    return [weights](Term j, W* sums) {
       const Weights term = weights(j);
 #pragma unroll
       for (int f = 0; f < kFields; f++) sums[f] += term.at[f];
     };
   };
 
-  double sums[2][kRun] = {};
+  W sums[2][kRun] = {};
   for (int step = 0; step < count; step++) {
     const int f = step & (t.fields - 1), d = first + step;
-    if (f == 0 && staged_rows(p.block) > 0) {
+    if (f == 0 && rows_staged > 0) {
       stage(d);
       fill_tile<kFields>(tile, t, p.block, [&](int, int start) {
         return adding([=](Term j) { return staged[(start + j) * kMaxLength]; });
@@ -112,24 +115,26 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 1 : 2)
       });
     }
     if (!has_run) continue;
-    double weights[kRun];
+    W weights[kRun];
     read_tile(weights, tile + f * t.field_size(), p.block);
     if (trails.wanted[0]) {
       const double* right = p.pixel(1, plane, row, x - d);
 #pragma unroll
-      for (int i = 0; i < kRun; i++) sums[0][i] += weights[i] * __ldg(right + i * kStrip);
+      for (int i = 0; i < kRun; i++)
+        sums[0][i] = multiply_add(weights[i], load_as<Pixel<W>>(right + i * kStrip), sums[0][i]);
     }
     if (!trails.wanted[1]) continue;
     const double* left = p.pixel(0, plane, row, x);
 #pragma unroll
     for (int i = kRun - 1; i >= 0; i--) {
       // Columns beyond the padding are copies too, and may be NaN, but no window holds them.
-      const double pixel = x + i < p.width + p.block - 1 ? __ldg(left + i * kStrip) : 0;
-      sums[1][i] = (i > 0 ? sums[1][i - 1] : 0) + weights[i] * pixel;
+      const Pixel<W> pixel =
+          x + i < p.width + p.block - 1 ? load_as<Pixel<W>>(left + i * kStrip) : 0;
+      sums[1][i] = multiply_add(weights[i], pixel, i > 0 ? sums[1][i - 1] : W{});
     }
-    double& leaving = ring_at(last_entry + step);
-    if (last_entry == 0) out.sides[1][trails.own(1, y, step)] = leaving + sums[1][kRun - 1];
-    leaving = last_entry == 0 ? 0 : leaving + sums[1][kRun - 1];
+    W& leaving = ring_at(last_entry + step);
+    if (last_entry == 0) trail(1)[trails.own(1, y, step)] = leaving + sums[1][kRun - 1];
+    leaving = last_entry == 0 ? W{} : leaving + sums[1][kRun - 1];
   }
 
   __syncthreads();
@@ -138,10 +143,10 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 1 : 2)
 #pragma unroll
   for (int i = 0; i < kRun; i++) {
     const int back = kRun - 1 - i;
-    if (trails.wanted[0]) out.sides[0][ends[0] + back * trails.rows] = sums[0][i];
+    if (trails.wanted[0]) trail(0)[ends[0] + back * trails.rows] = sums[0][i];
     if (!trails.wanted[1] || last_entry + back == 0) continue;
-    out.sides[1][ends[1] + back * trails.rows] =
-        ring_at(last_entry + back + count - 1) + (back > 0 ? sums[1][i] : 0);
+    trail(1)[ends[1] + back * trails.rows] =
+        ring_at(last_entry + back + count - 1) + (back > 0 ? sums[1][i] : W{});
   }
 }
 
@@ -177,11 +182,11 @@ __global__ void __launch_bounds__(kThreads, 3)
     read_tile(held, tile, p.block);
 #pragma unroll
     for (int i = 0; i < kRun; i++)
-      grads[i] += part ? -held[i] * *p.pixel(s, plane, y, min(x + i, end)) : held[i];
+      grads[i] += part ? -held[i] * p.value(*p.pixel(s, plane, y, min(x + i, end))) : held[i];
   }
   if (!has_run || x >= end) return;
   trails.for_each<kRun>(s, p.disps, plane, y, x,
-                        [&](int i, int64_t at) { grads[i] += __ldg(sums.sides[s] + at); });
+                        [&](int i, int64_t at) { grads[i] += p.value(__ldg(sums.sides[s] + at)); });
 #pragma unroll
   for (int i = 0; i < kRun; i++) {
     if (x + i < end) side.level[p.window(s, plane, y, x + i)] = grads[i];
@@ -223,17 +228,20 @@ __global__ void __launch_bounds__(kThreads)
 }  // namespace
 
 // The ring and the staged weights.
-size_t holder_bytes(const pcops_xcorrvol_args& a) {
-  const size_t weights = (a.dtype == PCOPS_F64 ? 8 : 4) * kFields * staged_rows(a.block);
+size_t holder_bytes(const pcops_context* ctx, const pcops_xcorrvol_args& a) {
+  const bool doubles = a.dtype == PCOPS_F64;
+  const size_t weights =
+      (doubles ? 8 : 4) * kFields * staged_rows(a.block, doubles, device_info(ctx).ampere);
   return (sizeof(double) * 32 + weights) * kMaxLength;
 }
 
 pcops_status differentiate_pixels(pcops_context* ctx, const pcops_xcorrvol_args& a,
                                   const Backward& b, unsigned planes) {
-  PCOPS_TRY(with_floating(ctx, a.dtype, [&](auto element) {
+  PCOPS_TRY(with_types(ctx, a.dtype, b.p, [&](auto element, auto wide) {
     using T = decltype(element);
-    return launch(ctx, sum_over_holders<T>, over_tiles(b.pixels.tiling, planes, holder_bytes(a)),
-                  b.p, b.pixels, b.sums, static_cast<const T*>(a.volume));
+    return launch(ctx, sum_over_holders<T, decltype(wide)>,
+                  over_tiles(b.pixels.tiling, planes, holder_bytes(ctx, a)), b.p, b.pixels, b.sums,
+                  static_cast<const T*>(a.volume));
   }));
   Tiling t = b.pixels.tiling;
   t.fields = 1;

@@ -14,7 +14,7 @@ struct WindowSums {
 // Moves a sum to the next lane, and from the last to the first.
 template <typename Sum>
 __device__ __forceinline__ Sum slide(Sum sum) {
-  return __shfl_sync(kFullWarp, sum, lane_index() + 31);
+  return from_lane(sum, lane_index() + 31);
 }
 
 template <typename Sum>
@@ -29,13 +29,13 @@ __device__ __forceinline__ void store_run(Sum* to, const Sum (&run)[kRun]) {
   }
 }
 
-template <typename T>
+template <typename T, typename W>
 __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 1 : 2)
     sum_over_pairs(const __grid_constant__ Planes p, const __grid_constant__ Trails trails,
                    const WindowSums<Real<T>> out, const T* grad_volume) {
   using R = Real<T>;
   const Tiling& t = trails.tiling;
-  double* tile = shared_memory<double>();
+  W* tile = shared_memory<W>();
   const int x0 = blockIdx.x % t.across * kBreadth, y0 = blockIdx.x / t.across * t.length;
   const int x = x0 + lane_index(), y = y0 + run_start();
   const bool has_run = run_start() < t.length && y < p.height;
@@ -45,11 +45,11 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 1 : 2)
   const T* grads =
       grad_volume + p.voxel((p.first + plane) / p.channels, first, y, min(x, p.width - 1));
 
-  double levels[2][kRun] = {};
+  W levels[2][kRun] = {};
   R scores[2][kRun] = {};
   int64_t trail = trails.own(1, y, 31 - lane_index());
   const auto leave = [&](int s, int64_t at) {
-    store_run(out.levels[s] + at, levels[s]);
+    store_run(reinterpret_cast<W*>(out.levels[s]) + at, levels[s]);
     store_run(out.scores[s] + at, scores[s]);
   };
   for (int step = 0; step < count; step++, grads += area, trail += trails.rows) {
@@ -61,18 +61,18 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 1 : 2)
     T grad[kRun];
 #pragma unroll
     for (int i = 0; i < kRun; i++) grad[i] = i <= last_row ? __ldcs(grads + i * p.width) : T{};
-    const Windows<R> left(p, 0, plane, y, x), right(p, 1, plane, y, x - d);
+    const Windows<R, W> left(p, 0, plane, y, x), right(p, 1, plane, y, x - d);
     // The windows are used up before the tile is read, for there are no registers to hold both.
-    double products[kRun];
+    W products[kRun];
     R portions[kRun], dots[kRun];
 #pragma unroll
     for (int i = 0; i < kRun; i++) {
       const R norms = fabs(left.norm[i] * right.norm[i]);
       const R weight = over_norms(static_cast<R>(grad[i]), norms);
       portions[i] = weight * (norms * reciprocal(norms + R(XCORR_EPS)));
-      products[i] = real_product(left.level[i], right.level[i]);
-      levels[0][i] += weight * right.level[i];
-      levels[1][i] = slide(levels[1][i]) + weight * left.level[i];
+      products[i] = wide_product(left.level[i], right.level[i]);
+      levels[0][i] = multiply_add(right.level[i], weight, levels[0][i]);
+      levels[1][i] = multiply_add(left.level[i], weight, slide(levels[1][i]));
     }
     centre(dots, tile + f * t.field_size(), p, products, left.any_faint() | right.any_faint(),
            plane, y, x, d);
@@ -84,7 +84,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 1 : 2)
     if (trails.wanted[1] && (lane_index() == 31 || step == count - 1)) {
       leave(1, trail);
 #pragma unroll
-      for (int i = 0; i < kRun; i++) levels[1][i] = 0, scores[1][i] = 0;
+      for (int i = 0; i < kRun; i++) levels[1][i] = {}, scores[1][i] = 0;
     }
   }
   if (has_run && trails.wanted[0]) leave(0, trails.own(0, y, 31 - lane_index()));
@@ -104,10 +104,10 @@ __global__ void __launch_bounds__(kThreads)
   const int x = run % side.columns - side.margin;
   if (!trails.wanted[s] || y >= p.height || x >= p.width) return;
   const int64_t at = p.window(s, blockIdx.z, y, x);
-  const double level = side.level[at], norm = p.norms<R>(s)[at];
+  const double level = p.value(side.level[at]), norm = p.norms<R>(s)[at];
   double levels = 0, scores = 0;
   trails.for_each<1>(s, p.disps, blockIdx.z, y, x, [&](int, int64_t i) {
-    levels += __ldg(sums.levels[s] + i);
+    levels += p.value(__ldg(sums.levels[s] + i));
     scores += __ldg(sums.scores[s] + i);
   });
   const double slope = xcorr_slope(scores, norm);
@@ -118,15 +118,16 @@ __global__ void __launch_bounds__(kThreads)
 
 pcops_status differentiate_windows(pcops_context* ctx, const pcops_xcorrvol_args& a,
                                    const Backward& b, unsigned planes) {
-  return with_floating(ctx, a.dtype, [&](auto element) {
+  return with_types(ctx, a.dtype, b.p, [&](auto element, auto wide) {
     using T = decltype(element);
     WindowSums<Real<T>> sums;
     for (int s = 0; s < 2; s++) {
       sums.levels[s] = b.sums.sides[s];
       sums.scores[s] = reinterpret_cast<Real<T>*>(sums.levels[s] + b.windows.size(s, planes));
     }
-    PCOPS_TRY(launch(ctx, sum_over_pairs<T>, over_tiles(b.windows.tiling, planes, 0), b.p,
-                     b.windows, sums, static_cast<const T*>(a.volume)));
+    PCOPS_TRY(launch(ctx, sum_over_pairs<T, decltype(wide)>,
+                     over_tiles(b.windows.tiling, planes, 0), b.p, b.windows, sums,
+                     static_cast<const T*>(a.volume)));
     const int64_t windows = pcops_round_up(a.height, kRun) * b.p.sides[1].columns;
     const dim3 grid(blocks_for(windows, kThreads), 2, planes);
     return launch(ctx, finish_windows<Real<T>>, {grid, kThreads}, b.p, b.windows, sums, b.terms);
