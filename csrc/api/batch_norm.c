@@ -11,8 +11,7 @@ static pcops_status validate(pcops_context* ctx, int64_t rows, int64_t channels,
                              pcops_row_mask mask) {
   PCOPS_REQUIRE(ctx, rows >= 0, "rows must not be negative");
   PCOPS_REQUIRE(ctx, channels >= 0 && channels <= 1 << 20, "there must be at most 2^20 channels");
-  PCOPS_REQUIRE(ctx, rows == 0 || !mask.valid == !mask.count,
-                "valid and count must be given together");
+  PCOPS_REQUIRE(ctx, !mask.valid || mask.count, "valid must come with its count");
   return PCOPS_OK;
 }
 
@@ -29,7 +28,6 @@ pcops_status pcops_batch_statistics(pcops_context* ctx, const pcops_batch_statis
 pcops_status pcops_batch_norm(pcops_context* ctx, const pcops_batch_norm_args* args) {
   PCOPS_TRY(validate(ctx, args->rows, args->channels, args->mask));
   PCOPS_REQUIRE(ctx, args->eps >= 0, "eps must not be negative");
-  PCOPS_REQUIRE(ctx, !args->residual || !args->mask.valid, "a residual cannot be masked");
   return args->rows == 0 || args->channels == 0 ? PCOPS_OK : run_batch_norm(ctx, args, args->dtype);
 }
 
@@ -40,6 +38,5 @@ pcops_status pcops_batch_norm_backward(pcops_context* ctx,
   if (forward->channels == 0) return PCOPS_OK;
   PCOPS_REQUIRE(ctx, forward->rows == 0 || !forward->out == !args->grad_residual,
                 "out and grad_residual must be given together");
-  PCOPS_REQUIRE(ctx, !args->grad_residual || !forward->mask.valid, "a residual cannot be masked");
   return run_batch_norm_backward(ctx, args, forward->dtype);
 }

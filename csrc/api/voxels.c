@@ -52,6 +52,8 @@ pcops_status pcops_voxel_table(pcops_context* ctx, const pcops_voxel_table_args*
   PCOPS_REQUIRE(
       ctx, !args->own_centre || (args->queries == args->coords && args->query_rows == args->rows),
       "own_centre needs the voxels themselves as queries");
+  PCOPS_REQUIRE(ctx, !args->duplicates || !(args->live || args->live_queries),
+                "padded voxels cannot have duplicates");
   PCOPS_REQUIRE(ctx, window_valid(&args->window), bad_window);
   PCOPS_REQUIRE(ctx, within(args->rows, 0, INT32_MAX), bad_count);
   PCOPS_REQUIRE(ctx, within(args->query_rows, 0, INT32_MAX), bad_count);
@@ -79,7 +81,9 @@ pcops_status pcops_link_voxels(pcops_context* ctx, const pcops_link_voxels_args*
   const pcops_voxel_source* from = &args->from;
   PCOPS_TRY(validate_source(ctx, from));
   const int64_t most = from->rows * pcops_voxel_fanout(&from->window, from->transposed);
-  PCOPS_REQUIRE(ctx, within(args->count, 0, most), "count must come from pcops_voxel_count");
+  PCOPS_REQUIRE(ctx, within(args->count, 0, args->live ? INT32_MAX : most),
+                "count must come from pcops_voxel_count");
+  PCOPS_REQUIRE(ctx, !args->live || from->rows > 0, "padded voxels must have a row");
   PCOPS_TRY(validate_shapes(ctx, args->shape, 1));
   return from->rows == 0 ? PCOPS_OK : run_link_voxels(ctx, args, PCOPS_I32);
 }

@@ -41,9 +41,13 @@ class Shapes {
   std::vector<int32_t> sizes_;
 };
 
+const int64_t* live_of(Call& call, const MaybeTensor& live) {
+  return call.in("live", live, PCOPS_I64, {}).as<int64_t>();
+}
+
 void voxel_table(const Tensor& coords, const Tensor& queries, const Integers& sizes,
                  bool check_queries, bool duplicates, bool own_centre, const Integers& shape,
-                 const Tensor& table) {
+                 const MaybeTensor& live, const MaybeTensor& live_queries, const Tensor& table) {
   Call call(shape.empty() ? "kernel_map" : "SparseTensor(shape=...)");
   const pcops_window window = window_of(call, sizes);
   const int64_t volume = pcops_voxel_fanout(&window, true);
@@ -60,14 +64,16 @@ void voxel_table(const Tensor& coords, const Tensor& queries, const Integers& si
                                .table = out.as<int32_t>(),
                                .duplicates = duplicates,
                                .own_centre = own_centre,
-                               .shape = Shapes(call, shape, 1).data()});
+                               .shape = Shapes(call, shape, 1).data(),
+                               .live = live_of(call, live),
+                               .live_queries = live_of(call, live_queries)});
 }
 
 pcops_voxel_source source_of(Call& call, const Tensor& coords, const Integers& sizes,
-                             bool transposed) {
+                             bool transposed, const MaybeTensor& live = std::nullopt) {
   Dim n{"N"};
   const Array from = call.in("coords", coords, PCOPS_I32, {n, 4});
-  return {n, window_of(call, sizes), transposed, from.as<int32_t>()};
+  return {n, window_of(call, sizes), transposed, from.as<int32_t>(), live_of(call, live)};
 }
 
 void voxel_count(const Tensor& coords, const Integers& sizes, bool transposed,
@@ -83,10 +89,11 @@ void voxel_count(const Tensor& coords, const Integers& sizes, bool transposed,
 }
 
 void link_voxels(const Tensor& coords, const Integers& sizes, bool transposed, bool checked,
-                 const Integers& shape, bool duplicates, const Tensor& voxels, const Tensor& table,
+                 const Integers& shape, bool duplicates, const MaybeTensor& live,
+                 const MaybeTensor& found_live, const Tensor& voxels, const Tensor& table,
                  const Tensor& reverse) {
   Call call("kernel_map");
-  const pcops_voxel_source from = source_of(call, coords, sizes, transposed);
+  const pcops_voxel_source from = source_of(call, coords, sizes, transposed, live);
   const int64_t volume = pcops_voxel_fanout(&from.window, true);
   Dim m{"M"};
   const Array found = call.out("voxels", voxels, PCOPS_I32, {m, 4});
@@ -98,7 +105,8 @@ void link_voxels(const Tensor& coords, const Integers& sizes, bool transposed, b
             .table = call.out("table", table, PCOPS_I32, {volume, m}).as<int32_t>(),
             .reverse = call.out("reverse", reverse, PCOPS_I32, {volume, from.rows}).as<int32_t>(),
             .shape = Shapes(call, shape, 1).data(),
-            .duplicates = duplicates});
+            .duplicates = duplicates,
+            .live = call.out("live", found_live, PCOPS_I64, {}).as<int64_t>()});
 }
 
 void voxel_box(const Tensor& coords, const Tensor& box) {
@@ -196,12 +204,12 @@ void voxel_weights(const Tensor& points, const Tensor& corners, const MaybeTenso
 
 PCOPS_BIND(voxel_table,
            "Tensor coords, Tensor queries, int[] window, bool check_queries, bool duplicates, bool "
-           "own_centre, int[] shape, Tensor(a!) table")
+           "own_centre, int[] shape, Tensor? live, Tensor? live_queries, Tensor(a!) table")
 PCOPS_BIND(voxel_count,
            "Tensor coords, int[] window, bool transposed, int[] shapes, Tensor(a!) counts")
 PCOPS_BIND(link_voxels,
            "Tensor coords, int[] window, bool transposed, bool checked, int[] shape, bool "
-           "duplicates, Tensor(a!) voxels, "
+           "duplicates, Tensor? live, Tensor(d!)? found_live, Tensor(a!) voxels, "
            "Tensor(b!) table, Tensor(c!) reverse")
 PCOPS_BIND(voxel_box, "Tensor coords, Tensor(a!) box")
 PCOPS_BIND(

@@ -14,7 +14,8 @@ typedef struct {
 } pcops_per_channel;
 
 // Marks padding. A row that is not valid counts in no statistic or gradient, whatever it holds, and
-// its output and its own gradient are 0. Both members are NULL where every row is valid.
+// its output and its own gradient are 0. Both members are NULL where every row is valid. With a
+// `count` alone, the valid rows are the first ones.
 typedef struct {
   const uint8_t* valid;  // (rows), nonzero or zero
   const int64_t* count;  // how many are valid
@@ -46,7 +47,7 @@ typedef struct {
   const void* in;
   const void* residual;  // optional
   void* out;
-  pcops_row_mask mask;  // not together with `residual`
+  pcops_row_mask mask;
 } pcops_batch_norm_args;
 
 // The gradients of the call `forward`, whose `residual` is not read.

@@ -2,6 +2,10 @@
 //
 // A voxel is four int32: (batch, x, y, z). It is valid if 0 <= batch < PCOPS_VOXEL_LIMIT and
 // -PCOPS_VOXEL_LIMIT <= x, y, z < PCOPS_VOXEL_LIMIT. Every count of voxels is below 2^31.
+//
+// An array of voxels may be padded, so that one CUDA graph serves clouds of any size. Its `live`
+// then points to the number of rows, at its start, that are voxels. The other rows are not read,
+// and neither read nor reach anything. A number above the array's size stands for 0.
 #ifndef PCOPS_VOXELS_H
 #define PCOPS_VOXELS_H
 
@@ -37,6 +41,7 @@ typedef struct {
   bool own_centre;
   const int32_t*
       shape;  // (3) on the host, or NULL: a row of `coords` outside [0, shape) is a fault
+  const int64_t *live, *live_queries;  // each may be NULL; not together with `duplicates`
 } pcops_voxel_table_args;
 
 PCOPS_API pcops_status pcops_voxel_table(pcops_context* ctx, const pcops_voxel_table_args* args);
@@ -51,6 +56,7 @@ typedef struct {
   pcops_window window;
   bool transposed;
   const int32_t* coords;  // (rows, 4)
+  const int64_t* live;    // or NULL
 } pcops_voxel_source;
 
 // counts[0] = the number of voxels that `from` reaches, counts[1] = the number that those reach
@@ -76,6 +82,9 @@ typedef struct {
   int32_t* reverse;      // (K, rows): the voxel that each row reaches at offset k, or -1
   const int32_t* shape;  // (3) on the host, or NULL, as for pcops_voxel_count
   bool duplicates;       // equal rows are no fault, even if `checked`
+  // Unless NULL, `count` is only a capacity, and this gets the number of voxels. They are padded
+  // with -1; if they do not fit, all three arrays are.
+  int64_t* live;
 } pcops_link_voxels_args;
 
 PCOPS_API pcops_status pcops_link_voxels(pcops_context* ctx, const pcops_link_voxels_args* args);

@@ -35,14 +35,14 @@ static int64_t check_table(pcops_context* ctx, pcops_voxel_table_args args, cons
 static void check_strided(pcops_context* ctx, const int32_t* coords, int n, const int32_t* rows) {
   const pcops_window window = {{2, 2, 1}, {2, 2, 1}, {0, 1, 0}, {1, 1, 1}};
   CHECK(pcops_voxel_fanout(&window, false) == 1);
-  const pcops_voxel_source from = {n, window, false, coords};
+  const pcops_voxel_source from = {n, window, false, coords, NULL};
   int32_t counts[2] = {0, 0};
   pcops_voxel_count_args counting = {from, 2, counts, NULL};
   CHECK(pcops_voxel_count(ctx, &counting) == PCOPS_OK);
   const int count = counts[0];
   int32_t *sorted = ARRAY(int32_t, 4 * count), *links = ARRAY(int32_t, 4 * count);
   pcops_link_voxels_args reach = {from, count, true, sorted, links, ARRAY(int32_t, 4 * n),
-                                  NULL, false};
+                                  NULL, false, NULL};
   CHECK(pcops_link_voxels(ctx, &reach) == PCOPS_OK && take_fault(ctx) == 0);
   for (const int32_t* v = sorted + 4; v < sorted + 4 * count; v += 4) {
     CHECK(((v[1] - v[-3]) * SIDE + v[2] - v[-2]) * SIDE + v[3] - v[-1] > 0);
@@ -52,13 +52,22 @@ static void check_strided(pcops_context* ctx, const int32_t* coords, int n, cons
     CHECK(links[at] < 0 || reach.reverse[at / count * n + links[at]] == at % count);
   }
   const pcops_voxel_table_args table = {n,      count, window, true,  coords,
-                                        sorted, NULL,  false,  false, NULL};
+                                        sorted, NULL,  false,  false, NULL, NULL, NULL};
   CHECK(check_table(ctx, table, rows) == n);
 
-  counting = (pcops_voxel_count_args){{count, window, false, sorted}, 1, counts, NULL};
+  counting = (pcops_voxel_count_args){{count, window, false, sorted, NULL}, 1, counts, NULL};
   CHECK(pcops_voxel_count(ctx, &counting) == PCOPS_OK && counts[0] == counts[1]);
   reach.count = count / 2;
   CHECK(pcops_link_voxels(ctx, &reach) == PCOPS_OK && take_fault(ctx) == PCOPS_FAULT_INDEX);
+
+  // Padded voxels that do not fit are only counted. Those of the first row alone do fit.
+  int64_t made = 0, given = n;
+  reach.live = &made, reach.from.live = &given;
+  CHECK(pcops_link_voxels(ctx, &reach) == PCOPS_OK && take_fault(ctx) == 0);
+  CHECK(made == count && sorted[0] == -1 && links[0] == -1);
+  given = 1;
+  CHECK(pcops_link_voxels(ctx, &reach) == PCOPS_OK && take_fault(ctx) == 0);
+  CHECK(made == 1 && sorted[0] == 0 && sorted[4] == -1);
 }
 
 static void check_points(pcops_context* ctx) {
@@ -92,7 +101,7 @@ static void check_twins_and_grids(pcops_context* ctx, const int32_t* coords, int
   for (int at = 0; at < 8 * n; at++) twice[at] = coords[at % (4 * n)];
   const pcops_window line = {{1, 1, 3}, {1, 1, 1}, {0, 0, 1}, {1, 1, 1}};
   const pcops_voxel_table_args args = {
-      2 * n, 2 * n, line, false, twice, twice, ARRAY(int32_t, 6 * n), true, true, NULL};
+      2 * n, 2 * n, line, false, twice, twice, ARRAY(int32_t, 6 * n), true, true, NULL, NULL, NULL};
   CHECK(pcops_voxel_table(ctx, &args) == PCOPS_OK && take_fault(ctx) == 0);
   for (int row = 0; row < n; row++) {
     CHECK(args.table[2 * n + row] == row && args.table[3 * n + row] == n + row);
@@ -102,12 +111,12 @@ static void check_twins_and_grids(pcops_context* ctx, const int32_t* coords, int
 
   const int32_t shape[3] = {5, 7, 9};
   const pcops_voxel_source from = {
-      2 * n, {{1, 1, 1}, {1, 1, 1}, {0, 0, 0}, {1, 1, 1}}, false, twice};
+      2 * n, {{1, 1, 1}, {1, 1, 1}, {0, 0, 0}, {1, 1, 1}}, false, twice, NULL};
   int32_t count = 0;
   CHECK(pcops_voxel_count(ctx, &(pcops_voxel_count_args){from, 1, &count, shape}) == PCOPS_OK);
   const pcops_link_voxels_args link = {
       from,  count, true, ARRAY(int32_t, 4 * count), ARRAY(int32_t, count), ARRAY(int32_t, 2 * n),
-      shape, true};
+      shape, true, NULL};
   CHECK(pcops_link_voxels(ctx, &link) == PCOPS_OK && take_fault(ctx) == 0);
 
   // Sorting in the grid's box, and in one whose keys take two words, finds the same voxels.
@@ -158,7 +167,7 @@ void test_voxels(pcops_context* ctx) {
     if (rows[cell] >= 0) memcpy(coords + 4 * rows[cell], voxel, sizeof voxel);
   }
   const pcops_window window = {{3, 1, 5}, {1, 1, 1}, {2, 0, 2}, {2, 1, 1}};
-  pcops_voxel_table_args args = {n, n, window, false, coords, coords, NULL, false, false, NULL};
+  pcops_voxel_table_args args = {n, n, window, false, coords, coords, NULL, false, false, NULL, NULL, NULL};
   CHECK(check_table(ctx, args, rows) > n);
   check_strided(ctx, coords, n, rows);
   check_points(ctx);

@@ -50,7 +50,7 @@ PER_CHANNEL void move_towards(pcops_per_channel running, int64_t c, double value
 }
 
 PCOPS_INLINE bool is_padding(pcops_row_mask mask, int64_t row) {
-  return mask.valid && !mask.valid[row];
+  return mask.valid ? !mask.valid[row] : mask.count && row >= *mask.count;
 }
 
 PCOPS_INLINE int64_t valid_rows(pcops_row_mask mask, int64_t rows) {

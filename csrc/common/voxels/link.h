@@ -121,7 +121,6 @@ PCOPS_INLINE voxel link_expand(const link_job* job, bool single, int level, int6
   const link_axis* axes = job->axes;
   const int32_t* size = job->from.window.size;
   const bool exists = voxel_valid(from);
-  if (job->checked && !exists) pcops_report_row(job->fault, PCOPS_FAULT_COORDINATE, row);
   const link_run runs[3] = {link_run_of(job, 0, exists ? from.at[1] : 0),
                             link_run_of(job, 1, exists ? from.at[2] : 0),
                             link_run_of(job, 2, exists ? from.at[3] : 0)};
@@ -151,7 +150,11 @@ PCOPS_INLINE voxel link_expand(const link_job* job, bool single, int level, int6
 }
 
 PCOPS_INLINE void link_expand_levels(const link_job* job, int levels, int64_t row) {
-  voxel v = voxel_load(job->from.coords, row);
+  const bool live = row < live_rows(job->from.live, job->from.rows);
+  voxel v = live ? voxel_load(job->from.coords, row) : no_voxel();
+  if (job->checked && live && !voxel_valid(v)) {
+    pcops_report_row(job->fault, PCOPS_FAULT_COORDINATE, row);
+  }
   if (job->count > job->from.rows) {
     link_expand(job, false, 0, row, v);
   } else {
@@ -166,6 +169,14 @@ PCOPS_INLINE bool link_enter(const link_job* job, int level, int64_t candidate) 
   const int32_t leader = v.at[0] < 0 ? -1 : voxel_set_insert(&set, v, candidate, false);
   if (job->leaders) job->leaders[candidate] = leader;
   return leader == candidate;
+}
+
+// Whether the `found` voxels can be linked. Exactly one thread `reports` their number.
+PCOPS_INLINE bool link_fits(const link_job* job, const pcops_link_voxels_args* a, int64_t found,
+                            bool reports) {
+  if (reports && a->live) *a->live = found;
+  if (reports && !a->live && found != a->count) pcops_report(job->fault, PCOPS_FAULT_INDEX);
+  return a->live ? found <= a->count : found == a->count;
 }
 
 // Enters a candidate in both tables, over the -1 that they hold, once the leaders have their ranks.

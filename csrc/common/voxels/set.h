@@ -55,6 +55,11 @@ PCOPS_INLINE bool voxel_valid(voxel v) {
          coordinate_valid(v.at[2]) && coordinate_valid(v.at[3]);
 }
 
+// How many of an array's `rows` are voxels rather than padding.
+PCOPS_INLINE int64_t live_rows(const int64_t* live, int64_t rows) {
+  return !live ? rows : (uint64_t)*live <= (uint64_t)rows ? *live : 0;
+}
+
 // A grid that starts at 0, or the unbounded one.
 typedef struct {
   bool bounded;

@@ -34,7 +34,8 @@ static inline int window_centre(const pcops_window* w) {
 
 static inline table_job table_job_for(const pcops_context* ctx, const pcops_voxel_table_args* a) {
   const pcops_window* w = &a->window;
-  const bool own = a->queries == a->coords && a->query_rows == a->rows;
+  const bool own =
+      a->queries == a->coords && a->query_rows == a->rows && a->live == a->live_queries;
   const uint32_t groups = (uint32_t)(a->rows / 8 + 1);  // clears one bit in 32
   table_job job = {*a,
                    voxel_set_for(a->coords, a->rows),
@@ -67,6 +68,11 @@ static inline pcops_status table_job_allocate(pcops_context* ctx, table_job* job
   job->distinct = job->coords.slots + all - 1;
   *bytes = (size_t)all * sizeof(uint32_t);
   return PCOPS_OK;
+}
+
+PCOPS_INLINE int64_t table_live(const table_job* job, bool query) {
+  const pcops_voxel_table_args* a = &job->args;
+  return query ? live_rows(a->live_queries, a->query_rows) : live_rows(a->live, a->rows);
 }
 
 // Returns false after reporting a fault.

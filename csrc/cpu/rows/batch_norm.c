@@ -161,7 +161,8 @@ static void sum_gradients(void* state, int64_t begin, int64_t end, int worker) {
   const pcops_batch_norm_backward_args a = *(const pcops_batch_norm_backward_args*)w.args;
   real* sums = chunk_array(&w, begin / w.chunk_rows, SUM);
   for (int64_t row = begin; row < end; row++) {
-    if (is_padding(w.mask, row)) continue;
+    if (a.grad_residual ? clear_padding(&w, a.grad_residual, row) : is_padding(w.mask, row))
+      continue;
     for (int64_t c = 0; c < w.channels; c += LANES) {
       const vreal x = centred(&w, a.forward.in, row, c);
       vreal g = load_at(&w, a.grad_out, row, c);

@@ -107,13 +107,14 @@ pcops_status PCOPS_VARIANT(pcops_link_voxels)(pcops_context* ctx, const pcops_li
   pcops_parallel(ctx, volume * a->count, CLEARED_WORDS, clear_chunk, a->table);
   pcops_parallel(ctx, volume * a->from.rows, CLEARED_WORDS, clear_chunk, a->reverse);
   find_leaders(ctx, &work);
-  if (work.counts[0] != a->count) {
-    pcops_parallel(ctx, 4 * a->count, CLEARED_WORDS, clear_chunk, a->voxels);
-    pcops_report(ctx->fault, PCOPS_FAULT_INDEX);
-    return PCOPS_OK;
+  const bool fits = link_fits(&work.job, a, work.counts[0], true);
+  const int64_t found = fits ? work.counts[0] : 0;
+  if (found < a->count) {
+    pcops_parallel(ctx, 4 * (a->count - found), CLEARED_WORDS, clear_chunk, a->voxels + 4 * found);
   }
-  work.leaders = sort_voxels(work.leaders, work.leaders + a->count, a->count);
-  pcops_parallel(ctx, a->count, (int64_t)8 * CHUNK_ROWS, rank_chunk, &work);
+  if (!fits) return PCOPS_OK;
+  work.leaders = sort_voxels(work.leaders, work.leaders + found, found);
+  pcops_parallel(ctx, found, (int64_t)8 * CHUNK_ROWS, rank_chunk, &work);
   pcops_parallel(ctx, work.job.count, (int64_t)2 * CHUNK_ROWS, link_chunk, &work);
   return PCOPS_OK;
 }

@@ -4,10 +4,9 @@
 // key is sorted by one such word at a time, the lowest first.
 //
 // Variants: any
-#include "common/voxels/set.h"
+#include "common/voxels/radix.h"
 #include "cpu/base/parallel.h"
 #include "cpu/base/simd.h"
-#include "pcops/voxel_sort.h"
 
 enum { MOST_DIGIT_BITS = 11, PART_ROWS = 1 << 15, LOOKAHEAD = 16 };
 
@@ -44,16 +43,7 @@ PCOPS_INLINE int32_t row_of(const sorter* s, uint64_t item) {
 }
 
 PCOPS_INLINE uint64_t key_of(const sorter* s, int64_t row) {
-  const voxel v = voxel_load(s->a.coords, row);
-  uint64_t key = 0;
-  bool inside = true;
-  for (int i = 0; i < 4; i++) {
-    const uint32_t offset = (uint32_t)v.at[i] - (uint32_t)s->a.low[i];
-    const uint32_t last = (uint32_t)s->a.high[i] - (uint32_t)s->a.low[i];
-    inside &= offset <= last;
-    key = key * (last + 1ULL) + offset;
-  }
-  return inside ? key : s->cells;
+  return place_in_box(&s->a, s->cells, row);
 }
 
 static void list_words(void* state, int64_t begin, int64_t end, int worker) {

@@ -34,10 +34,11 @@ static void insert_chunk(void* state, int64_t begin, int64_t end, int worker) {
 static void clear_chunk(void* state, int64_t begin, int64_t end, int worker) {
   (void)worker;
   const table_job* job = state;
-  const int64_t n = job->args.query_rows;
+  const int64_t n = job->args.query_rows, live = table_live(job, true);
   for (int k = job->searched; k < job->volume; k++) {
     int32_t* rows = job->args.table + k * n;
-    for (int64_t q = begin; q < end; q++) rows[q] = k == job->searched ? (int32_t)q : -1;
+    for (int64_t q = begin; q < end; q++)
+      rows[q] = k == job->searched && q < live ? (int32_t)q : -1;
   }
 }
 
@@ -84,7 +85,7 @@ static void search_box(const table_job* job, table_box box, int64_t begin, int64
     memset(job->args.table + k * job->args.query_rows + begin, 0xff,
            (end - begin) * sizeof(int32_t));
   }
-  for (; begin < end; begin += RUN) {
+  for (end = pcops_min(end, table_live(job, true)); begin < end; begin += RUN) {
     search_run(job, &box, wanted, begin, (int)pcops_min(RUN, end - begin));
   }
 }
@@ -113,9 +114,10 @@ pcops_status PCOPS_VARIANT(pcops_voxel_table)(pcops_context* ctx, const pcops_vo
   memset(job.coords.slots, 0xff, bytes);
   pcops_prefer_huge_pages(a->table, job.volume * a->query_rows * (int64_t)sizeof(int32_t));
   insertion work = {&job, &job.coords, false};
-  pcops_parallel(ctx, a->rows, CHUNK_ROWS, insert_chunk, &work);
+  pcops_parallel(ctx, table_live(&job, false), CHUNK_ROWS, insert_chunk, &work);
   work.set = &job.queries;
-  if (job.queries.buckets > 0) pcops_parallel(ctx, a->query_rows, CHUNK_ROWS, insert_chunk, &work);
+  if (job.queries.buckets > 0)
+    pcops_parallel(ctx, table_live(&job, true), CHUNK_ROWS, insert_chunk, &work);
   if (work.faulty) {
     // Duplicates would race for the mirrored entries.
     job.mirrored = false;

@@ -24,10 +24,9 @@ constexpr int kFinishLanes = 64;
 template <typename T, int N>
 struct Walker {
   using R = Real<T>;
-  using Stored = Pack<T, N>;
-  struct Loaded {
-    Stored of[3];
-  };
+  using Values = Pack<R, N>;
+  // Plain words. Given narrow elements, the compiler would unpack each load before the next.
+  using Stored = std::conditional_t<N == 1, T, uint4>;
 
   int64_t rows;
   int channels;
@@ -42,36 +41,54 @@ struct Walker {
   static __device__ Stored load(const void* feats, int64_t at) {
     return *reinterpret_cast<const Stored*>(static_cast<const T*>(feats) + at);
   }
-  static __device__ void store(void* feats, int64_t at, const Stored& pack) {
-    *reinterpret_cast<Stored*>(static_cast<T*>(feats) + at) = pack;
+  static __device__ Values widened(Stored stored) {
+    Pack<T, N> pack;
+    memcpy(&pack, &stored, sizeof pack);
+    Values values;
+#pragma unroll
+    for (int j = 0; j < N; j++) values.at[j] = static_cast<R>(pack.at[j]);
+    return values;
+  }
+  static __device__ void store(void* feats, int64_t at, const Values& values) {
+    Pack<T, N> pack;
+#pragma unroll
+    for (int j = 0; j < N; j++) pack.at[j] = static_cast<T>(values.at[j]);
+    Stored stored;
+    memcpy(&stored, &pack, sizeof pack);
+    // An assignment would be compiled to a store for each word.
+    __stwb(reinterpret_cast<Stored*>(static_cast<T*>(feats) + at), stored);
   }
 
-  // Calls `use(at, loaded)` on this thread's packs of up to three arrays; the last two may be null.
+  // Calls `use(at, values)` on this thread's packs of up to three arrays; the last two may be null.
   // For padding it stores zeros in `out` instead, if that is given.
   template <typename Use>
   __device__ void each_row(bool upwards, const void* first, const void* second, const void* third,
                            void* out, Use use) const {
     if (channel() >= channels) return;
     const int64_t step = int64_t{gridDim.x} * blockDim.y;
+    const int64_t rows = mask.valid ? this->rows : valid_rows(mask, this->rows);
+    const int64_t first_row = blockIdx.x * blockDim.y + threadIdx.y;
+    for (int64_t row = rows + first_row; out && row < this->rows; row += step)
+      store(out, row * channels + channel(), {});
     const int64_t stride = (upwards ? -step : step) * channels;
-    for (int64_t row = blockIdx.x * blockDim.y + threadIdx.y; row < rows;
-         row += kRowsInFlight * step) {
+    for (int64_t row = first_row; row < rows; row += kRowsInFlight * step) {
       const int64_t start = upwards ? rows - 1 - row : row, at = start * channels + channel();
-      uint8_t valid[kRowsInFlight];
-      Loaded loaded[kRowsInFlight];
+      uint8_t valid[kRowsInFlight] = {};
+      Stored loaded[kRowsInFlight][3] = {};
 #pragma unroll
       for (int u = 0; u < kRowsInFlight; u++) {
         if (row + u * step >= rows) continue;
         valid[u] = mask.valid ? mask.valid[start + u * (upwards ? -step : step)] : 1;
-        loaded[u].of[0] = load(first, at + u * stride);
-        if (second) loaded[u].of[1] = load(second, at + u * stride);
-        if (third) loaded[u].of[2] = load(third, at + u * stride);
+        loaded[u][0] = load(first, at + u * stride);
+        if (second) loaded[u][1] = load(second, at + u * stride);
+        if (third) loaded[u][2] = load(third, at + u * stride);
       }
 #pragma unroll
       for (int u = 0; u < kRowsInFlight; u++) {
         if (row + u * step >= rows) continue;
         if (valid[u]) {
-          use(at + u * stride, loaded[u].of);
+          const Values in[] = {widened(loaded[u][0]), widened(loaded[u][1]), widened(loaded[u][2])};
+          use(at + u * stride, in);
         } else if (out) {
           store(out, at + u * stride, {});
         }
@@ -82,7 +99,7 @@ struct Walker {
   // Merges the threads' counts, means and squared distances from those means, into `partial`
   // (row slices, channels). The means are of distances from `origin`, which a block shares.
   __device__ void leave_moments(int count, const R (&means)[N], const R (&squares)[N],
-                                const Stored& origin, moments* partial) const {
+                                const Values& origin, moments* partial) const {
     __shared__ int counts[kThreads];
     __shared__ R staged[2][kThreads * N];
     __shared__ R origins[kMaxPacks * N];
@@ -91,8 +108,7 @@ struct Walker {
     for (int j = 0; j < N; j++)
       staged[0][rank() * N + j] = means[j], staged[1][rank() * N + j] = squares[j];
 #pragma unroll
-    for (int j = 0; j < N && threadIdx.y == 0; j++)
-      origins[threadIdx.x * N + j] = static_cast<R>(origin.at[j]);
+    for (int j = 0; j < N && threadIdx.y == 0; j++) origins[threadIdx.x * N + j] = origin.at[j];
     __syncthreads();
     for (int c = rank(); c < tile_width(); c += size()) {
       const R *mean = staged[0] + c, *square = staged[1] + c;
@@ -156,9 +172,7 @@ struct Affine {
     }
   }
 
-  __device__ R centred(const Pack<T, N>& in, int j) const {
-    return static_cast<R>(in.at[j]) - mean[j];
-  }
+  __device__ R centred(const Pack<R, N>& in, int j) const { return in.at[j] - mean[j]; }
   __device__ R operator()(R x, int j) const { return fma(x, scale[j], bias[j]); }
 };
 
@@ -175,16 +189,16 @@ ROW_KERNEL sum_moments(const Statistics a, const Walker<T, N> walker, moments* p
   using R = Real<T>;
   if (blockIdx.x + blockIdx.y + walker.rank() == 0 && tracks_batch(&a)) ++*a.batches;
   const int64_t first = blockIdx.x * blockDim.y;
-  Pack<T, N> origin = {};
+  Pack<R, N> origin = {};
   if (first < a.rows && !is_padding(a.mask, first) && walker.channel() < a.channels)
-    origin = walker.load(a.in, first * a.channels + walker.channel());
+    origin = walker.widened(walker.load(a.in, first * a.channels + walker.channel()));
   int count = 0;
   R means[N] = {}, squares[N] = {};
-  walker.each_row(false, a.in, nullptr, nullptr, nullptr, [&](int64_t, const Pack<T, N>* in) {
+  walker.each_row(false, a.in, nullptr, nullptr, nullptr, [&](int64_t, const auto* in) {
     const R share = reciprocal(static_cast<R>(++count));
 #pragma unroll
     for (int j = 0; j < N; j++) {
-      const R x = static_cast<R>(in[0].at[j]) - static_cast<R>(origin.at[j]), step = x - means[j];
+      const R x = in[0].at[j] - origin.at[j], step = x - means[j];
       means[j] = fma(step, share, means[j]);
       squares[j] = fma(step, x - means[j], squares[j]);
     }
@@ -195,13 +209,13 @@ ROW_KERNEL sum_moments(const Statistics a, const Walker<T, N> walker, moments* p
 template <typename T, int N>
 ROW_KERNEL normalize(const Forward a, const Walker<T, N> walker) {
   const Affine<T, N> affine(a, walker);
-  walker.each_row(true, a.in, a.residual, nullptr, a.out, [&](int64_t at, const Pack<T, N>* in) {
-    Pack<T, N> out;
+  walker.each_row(true, a.in, a.residual, nullptr, a.out, [&](int64_t at, const auto* in) {
+    Pack<Real<T>, N> out;
 #pragma unroll
     for (int j = 0; j < N; j++) {
       Real<T> y = affine(affine.centred(in[0], j), j);
-      if (a.residual) y += static_cast<Real<T>>(in[1].at[j]);
-      out.at[j] = static_cast<T>(a.relu && y <= 0 ? 0 : y);
+      if (a.residual) y += in[1].at[j];
+      out.at[j] = a.relu && y <= 0 ? 0 : y;
     }
     walker.store(a.out, at, out);
   });
@@ -212,22 +226,21 @@ ROW_KERNEL sum_gradients(const Backward a, const Walker<T, N> walker, Real<T>* p
   using R = Real<T>;
   const Affine<T, N> affine(a.forward, walker);
   R sums[2][N] = {};
-  const auto add = [&](int64_t at, const Pack<T, N>* in) {
-    Pack<T, N> passed;
+  const auto add = [&](int64_t at, const auto* in) {
+    Pack<R, N> passed;
 #pragma unroll
     for (int j = 0; j < N; j++) {
       const R x = affine.centred(in[0], j);
-      const bool shut =
-          kResidual ? static_cast<R>(in[2].at[j]) <= 0 : a.forward.relu && affine(x, j) <= 0;
-      const R g = shut ? 0 : static_cast<R>(in[1].at[j]);
-      passed.at[j] = static_cast<T>(g);
+      const bool shut = kResidual ? in[2].at[j] <= 0 : a.forward.relu & (affine(x, j) <= 0);
+      const R g = shut ? 0 : in[1].at[j];
+      passed.at[j] = g;
       sums[0][j] += g;
       sums[1][j] = fma(g, x, sums[1][j]);
     }
     if (kResidual) walker.store(a.grad_residual, at, passed);
   };
-  walker.each_row(false, a.forward.in, a.grad_out, kResidual ? a.forward.out : nullptr, nullptr,
-                  add);
+  walker.each_row(false, a.forward.in, a.grad_out, kResidual ? a.forward.out : nullptr,
+                  kResidual ? a.grad_residual : nullptr, add);
   walker.leave_sums(sums, partial);
 }
 
@@ -243,14 +256,14 @@ ROW_KERNEL propagate(const Backward a, const Walker<T, N> walker, const Real<T>*
     offset[j] = terms[c], slope[j] = terms[walker.channels + c];
   }
   walker.each_row(true, a.forward.in, a.grad_out, nullptr, a.grad_in,
-                  [&](int64_t at, const Pack<T, N>* in) {
-                    Pack<T, N> grad;
+                  [&](int64_t at, const auto* in) {
+                    Pack<R, N> grad;
 #pragma unroll
                     for (int j = 0; j < N; j++) {
                       const R x = affine.centred(in[0], j);
-                      R g = a.forward.relu && affine(x, j) <= 0 ? 0 : static_cast<R>(in[1].at[j]);
+                      R g = a.forward.relu & (affine(x, j) <= 0) ? 0 : in[1].at[j];
                       if (a.own_statistics) g -= fma(x, slope[j], offset[j]);
-                      grad.at[j] = static_cast<T>(g * affine.scale[j]);
+                      grad.at[j] = g * affine.scale[j];
                     }
                     walker.store(a.grad_in, at, grad);
                   });

@@ -78,11 +78,11 @@ __global__ void __launch_bounds__(kSortThreads, 1)
   grid.sync();
   list_leaders(job, sort, listed);
   grid.sync();
-  if (*listed != a.count) {
-    if (first == 0) pcops_report(job.fault, PCOPS_FAULT_INDEX);
-    return clear(a.voxels, 4 * a.count);
-  }
-  sort.run(grid, [&](int rank, voxel v, int leader) {
+  const bool fits = link_fits(&job, &a, *listed, first == 0);
+  const int found = fits ? *listed : 0;
+  clear(a.voxels + 4 * int64_t{found}, 4 * (a.count - found));
+  if (!fits) return;
+  sort.first(found).run(grid, [&](int rank, voxel v, int leader) {
     voxel_store(a.voxels, rank, v);
     job.ranks[leader] = rank;
   });

@@ -1,8 +1,7 @@
 // Numbers distinct voxels by sorting their places in the bounding box, one 32-bit word at a time.
-#include "common/voxels/set.h"
+#include "common/voxels/radix.h"
 #include "cuda/base/sort.cuh"
 #include "cuda/base/warp.cuh"
-#include "pcops/voxel_sort.h"
 
 namespace pcops {
 namespace {
@@ -26,7 +25,7 @@ __global__ void __launch_bounds__(kThreads) find_box(pcops_voxel_box_args a) {
   }
 #pragma unroll
   for (int i = 0; i < 8; i++) {
-    const int least = __reduce_min_sync(kFullWarp, own[i]);
+    const int least = reduce_min(own[i]);
     if (lane_index() == 0) atomicMin(block + i, least);
   }
   __syncthreads();
@@ -39,17 +38,7 @@ struct Sort {
   const uint32_t* words;  // the last that were sorted by
   const int32_t* order;
 
-  __device__ uint64_t key_of(int64_t row) const {
-    const voxel v = voxel_load(a.coords, row);
-    uint64_t key = 0;
-    bool inside = true;
-#pragma unroll
-    for (int i = 0; i < 4; i++) {
-      inside &= v.at[i] >= a.low[i] && v.at[i] <= a.high[i];
-      key = key * (int64_t{a.high[i]} - a.low[i] + 1) + (int64_t{v.at[i]} - a.low[i]);
-    }
-    return inside ? key : cells;
-  }
+  __device__ uint64_t key_of(int64_t row) const { return place_in_box(&a, cells, row); }
 
   __device__ uint64_t sorted_key(int64_t place) const {
     return cells >> 32 == 0 ? words[place] : key_of(order[place]);
@@ -75,7 +64,7 @@ __global__ void __launch_bounds__(kThreads)
   int count = 0;
   if (kWrite) {
     for (int earlier = lane; earlier < warp; earlier += 32) count += counts[earlier];
-    count = __reduce_add_sync(kFullWarp, count);
+    count = reduce_add(count);
   }
   const int64_t begin = warp * stretch, end = pcops_min(begin + stretch, sort.a.rows);
   uint64_t carried = begin > 0 && begin < end ? sort.sorted_key(begin - 1) : sort.cells;

@@ -57,6 +57,13 @@ struct VoxelSort {
         spacing(static_cast<int>(std::cbrt(count)) + 1),
         samples(this->count / spacing) {}
 
+  // A sort of the first `few` keys alone.
+  __device__ VoxelSort first(int few) const {
+    VoxelSort part = *this;
+    part.count = few, part.samples = few / spacing;
+    return part;
+  }
+
   int64_t words() const { return 13 * int64_t{count} + 5 * int64_t{samples} + 2; }
 
   // `memory` has words() words, aligned to 16 bytes.
@@ -102,7 +109,7 @@ struct VoxelSort {
 #pragma unroll 4
         for (int i = lane; i < size; i += 32) rank += tile[i] < key;
       }
-      rank = __reduce_add_sync(kFullWarp, rank);
+      rank = reduce_add(rank);
       if (lane == 0 && own < samples) splitters[rank] = key;
     }
   }
@@ -132,7 +139,7 @@ struct VoxelSort {
     int sum = warp_inclusive_sum(own);
     if (lane == 31) warp_sums[warp] = sum;
     __syncthreads();
-    sum += __reduce_add_sync(kFullWarp, lane < warp ? warp_sums[lane] : 0) - own;
+    sum += reduce_add(lane < warp ? warp_sums[lane] : 0) - own;
     for (int i = begin; i < end; i++) {
       const int size = starts[i];
       starts[i] = sum;

@@ -13,14 +13,15 @@ __global__ void __launch_bounds__(kThreads) insert_voxels(const __grid_constant_
   const int64_t row = thread_index(), n = job.args.query_rows;
   const voxel v = row < job.args.rows ? voxel_load(job.args.coords, row) : no_voxel();
   if (row < n) {
+    const bool live = row < table_live(&job, true);
     for (int k = job.searched; k < job.volume; k++) {
-      job.args.table[k * n + row] = k == job.searched ? row : -1;
+      job.args.table[k * n + row] = k == job.searched && live ? row : -1;
     }
-    if (job.queries.buckets > 0) {
+    if (job.queries.buckets > 0 && live) {
       table_insert(&job, true, voxel_load(job.args.queries, row), row);
     }
   }
-  if (row >= job.args.rows) return;
+  if (row >= table_live(&job, false)) return;
   filter_add(&job.filter, v);
   table_insert(&job, false, v, row);
 }
@@ -40,7 +41,8 @@ __global__ void __launch_bounds__(32 * kSearchWarps)
   const uint32_t wanted[2] = {__ballot_sync(kFullWarp, table_offset(&job, &box, lane) >= 0),
                               __ballot_sync(kFullWarp, table_offset(&job, &box, 32 + lane) >= 0)};
   const voxel corner = table_corner(&job, &box, voxel_load(job.args.queries, pcops_min(q, n - 1)));
-  const uint64_t found = q < n ? filter_box(&job.filter, corner, box.extent) : 0;
+  const uint64_t found =
+      q < table_live(&job, true) ? filter_box(&job.filter, corner, box.extent) : 0;
   const uint32_t likely[2] = {static_cast<uint32_t>(found) & wanted[0],
                               static_cast<uint32_t>(found >> 32) & wanted[1]};
 
