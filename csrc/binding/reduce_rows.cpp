@@ -44,12 +44,13 @@ void reduce_rows(const Tensor& feats, const Tensor& table, const MaybeTensor& we
                                .out = result.data,
                                .row_major = false,
                                .ptr = {},
-                               .partial = false});
+                               .partial = false,
+                               .unordered = false});
 }
 
 // The weighted sum through a row-major table, and its transpose.
 void interpolate_rows(const Tensor& feats, const Tensor& idx, const MaybeTensor& weight,
-                      bool scatter, const Tensor& out) {
+                      bool scatter, bool unordered, const Tensor& out) {
   Call call("interpolate_rows");
   Dim named{"N"}, width{"M"}, channels{"C"}, depth{"K"};
   Dim &rows_in = scatter ? width : named, &rows_out = scatter ? named : width;
@@ -72,7 +73,8 @@ void interpolate_rows(const Tensor& feats, const Tensor& idx, const MaybeTensor&
                                .out = result.data,
                                .row_major = true,
                                .ptr = {},
-                               .partial = false});
+                               .partial = false,
+                               .unordered = unordered});
 }
 
 void segment_reduce(const Tensor& feats, const MaybeTensor& index, const MaybeTensor& ptr,
@@ -103,13 +105,14 @@ void segment_reduce(const Tensor& feats, const MaybeTensor& index, const MaybeTe
                                .out = result.data,
                                .row_major = false,
                                .ptr = offsets.indices(),
-                               .partial = partial});
+                               .partial = partial,
+                               .unordered = false});
 }
 
 }  // namespace
 
 PCOPS_BIND(interpolate_rows,
-           "Tensor feats, Tensor idx, Tensor? weight, bool scatter, Tensor(a!) out")
+           "Tensor feats, Tensor idx, Tensor? weight, bool scatter, bool unordered, Tensor(a!) out")
 PCOPS_BIND(segment_reduce,
            "Tensor feats, Tensor? index, Tensor? ptr, bool partial, int mode, "
            "Tensor(a!)? record, Tensor(b!) out")

@@ -45,6 +45,7 @@ typedef struct {
   bool row_major;     // `table` and `weights` are (width, depth), and e = r * depth + k
   pcops_indices ptr;  // (rows_out + 1), optional
   bool partial;       // rows before ptr[0] and from ptr[rows_out] on are left out
+  bool unordered;     // the result need not repeat bit for bit
 } pcops_reduce_rows_args;
 
 PCOPS_API pcops_status pcops_reduce_rows(pcops_context* ctx, const pcops_reduce_rows_args* args);

@@ -1,5 +1,6 @@
 // Row reductions. A thread owns a few channels of one output row, and takes its terms in the
 // table's order.
+#include "common/rows/kernels.h"
 #include "cuda/rows/segments.cuh"
 
 namespace pcops::rows {
@@ -19,7 +20,8 @@ struct alignas(kWidth > 1 ? 16 : std::max(sizeof(Element), sizeof(float))) Value
   using Wide = std::conditional_t<std::is_integral_v<T>, T, Real<T>>;
   static constexpr int N = kWidth;
   [[maybe_unused]] static constexpr bool kAligned = kIsAligned;
-  [[maybe_unused]] static constexpr int kResidentBlocks = sizeof(Wide) == 4 && N <= 4 ? 10 : 6;
+  [[maybe_unused]] static constexpr int kResidentBlocks =
+      sizeof(Wide) == 4 && N <= 4 ? (kCompilingForAmpere ? 10 : 8) : 6;
 
   Wide values[N] = {};
 
@@ -238,9 +240,50 @@ pcops_status reduce(pcops_context* ctx, const Args& a, const Segments& list) {
                 ctx->fault);
 }
 
+// A sum in any order reads each row once, and needs no sort. Hopper adds four floats at a time.
+__global__ void __launch_bounds__(kThreads) add_atomically(const Args a, pcops_fault_flag fault) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  const uint32_t packs = a.channels / 4;
+  own_pack(a.rows_in, packs, [&](int64_t row, uint32_t pack) {
+    const float4 x = __ldcs(static_cast<const float4*>(a.in) + row * packs + pack);
+    for (int64_t entry = row * a.depth; entry < (row + 1) * a.depth; entry++) {
+      const int64_t target = pcops_checked_index(pcops_index_at(a.table, entry), a.rows_out, fault);
+      const float w = static_cast<const float*>(a.weights)[entry];
+      if (target < 0) continue;
+      atomicAdd(static_cast<float4*>(a.out) + target * packs + pack,
+                float4{w * x.x, w * x.y, w * x.z, w * x.w});
+    }
+  });
+#endif
+}
+
+bool can_run(pcops_kernel kernel, const Args& a, const DeviceInfo& device) {
+  const bool interpolates = a.mode == PCOPS_ROWS_SUM && a.row_major && a.table.data && a.weights;
+  const bool packed =
+      a.dtype == PCOPS_F32 && a.channels % 4 == 0 && aligned(a.in, 16) && aligned(a.out, 16);
+  return kernel == CUDA_SCATTER_ROWS_SORTED ||
+         (a.unordered && interpolates && packed && device.wgmma);
+}
+
+// Atomics queue up where many terms meet.
+pcops_kernel fastest(const Args& a, const DeviceInfo& device) {
+  constexpr int64_t kMostTermsPerRow = 64;
+  const bool spread = a.rows_in * a.depth <= kMostTermsPerRow * a.rows_out;
+  return spread && can_run(CUDA_SCATTER_ROWS_ATOMICS, a, device) ? CUDA_SCATTER_ROWS_ATOMICS
+                                                                 : CUDA_SCATTER_ROWS_SORTED;
+}
+
 }  // namespace
 
 extern "C" pcops_status pcops_reduce_rows_cuda(pcops_context* ctx, const Args* a) {
+  if (a->scatter) {
+    const pcops_kernel kernel = PCOPS_CHOOSE(fastest, can_run, *a, device_info(ctx));
+    pcops_note_kernel(kernel);
+    if (kernel == CUDA_SCATTER_ROWS_ATOMICS) {
+      PCOPS_TRY(fill_bytes(ctx, a->out, 0, a->rows_out * a->channels * sizeof(float)));
+      return launch(ctx, add_atomically, shape_for(a->rows_in, a->channels / 4), *a, ctx->fault);
+    }
+  }
   Segments list = {};
   if (a->scatter) PCOPS_TRY(list_segments(ctx, grouping_of(a), &list));
   if (a->dtype == PCOPS_I64) {

@@ -7,11 +7,12 @@ Scattering sorts the table; given the reverse of a kernel map's table, pooling's
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 from torch.autograd import Function
 
 from torch_pcops._core.arguments import contiguous, integer, optional_contiguous, tensor
-from torch_pcops._core.operator import operator, raw
+from torch_pcops._core.operator import is_eager, operator, raw
+from torch_pcops._core.torch_internals import is_deterministic
 
 _fill = raw("reduce_rows")
 _fill_row_major = raw("interpolate_rows")
@@ -46,7 +47,7 @@ def sum_rows(
     feats, table, out = _operands(feats, table, rows)
     weights = optional_contiguous("weights", weights, "K", "R")
     if row_major:
-        _fill_row_major(feats, table, weights, scatter, out)
+        _fill_row_major(feats, table, weights, scatter, False, out)
     else:
         _fill(feats, table, weights, scatter, _SUM, None, out)
     return out
@@ -120,6 +121,29 @@ class SumRowsFunction(Function):
             named, own = (grad, feats) if ctx.scatter else (feats, grad)
             grad_weights = _products(named, own, table, ctx.row_major)
         return grad_feats, None, grad_weights, None, None, None
+
+
+class _UnorderedGradient(SumRowsFunction):
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        if is_grad_enabled() or ctx.needs_input_grad[2] or is_deterministic() or not is_eager(grad):
+            return SumRowsFunction.backward(ctx, grad)
+        _, table, weights = ctx.saved_tensors
+        out = grad.new_empty(ctx.rows_in, grad.shape[1])
+        _fill_row_major(
+            grad.contiguous(), table.contiguous(), weights.contiguous(), True, True, out
+        )
+        return out, None, None, None, None, None
+
+
+def interpolate_unordered(feats: Tensor, table: Tensor, weights: Tensor) -> Tensor:
+    """`sum_rows` through an (R, K) table, whose gradient repeats only in deterministic mode."""
+    args = feats, table, weights.to(wide_type(feats)), table.shape[0], False, True
+    return (
+        _UnorderedGradient.apply(*args)
+        if is_eager(feats) and feats.requires_grad
+        else sum_rows(*args)
+    )
 
 
 @_products.gradient

@@ -100,15 +100,19 @@ def whole_balls(
         width = max(min(width, most), 1)
         again = []
         for rows in waiting.split(max(_MOST_CANDIDATES // width, 1)):
-            part_ptr = torch.searchsorted(rows, query_ptr.long())
-            table = ball_query(query[rows], points, radius, width, query_ptr=part_ptr, ptr=ptr)
-            if width < most:
+            part, part_ptr = query, query_ptr
+            if len(rows) < len(query):
+                part, part_ptr = query[rows], torch.searchsorted(rows, query_ptr.long())
+            table = ball_query(part, points, radius, width, query_ptr=part_ptr, ptr=ptr)
+            if width < most and table[:, -1].amax().item() >= 0:
                 full = table[:, -1] >= 0
                 whole = (~full).nonzero()[:, 0]
                 again.append(rows[full])
                 rows, table = rows[whole], table[whole]
             yield rows, table
-        waiting, width = torch.cat([waiting[:0], *again]), 4 * width
+        if not again:
+            return
+        waiting, width = torch.cat(again), 4 * width
 
 
 def check_sizes(**pairs: tuple[Any, int]) -> None:

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from torch_pcops._core.arguments import integer, tensor
-from torch_pcops._ops.rows.gather import gather_rows, group_rows, interpolate_rows
+from torch_pcops._ops.rows.gather import gather_rows, group_rows
+from torch_pcops._ops.rows.reduce import interpolate_unordered
 from torch_pcops._ops.rows.segments import segment_reduce
 from torch_pcops.compat._shared import packed
 from torch_pcops.compat.pointops._search import nearest, search
@@ -61,7 +62,7 @@ def interpolation(
     weight /= weight.sum(1, keepdim=True)
     if feat.shape[0] > 0:
         idx.remainder_(feat.shape[0])
-    return interpolate_rows(feat, idx, weight.to(feat.dtype))
+    return interpolate_unordered(feat, idx, weight.to(feat.dtype))
 
 
 def interpolation2(

@@ -87,6 +87,9 @@ def balls(
         max(4 * k, 64),
         k if all_count else len(points),
     ):
+        if len(rows) == len(query):
+            _fill_thinned(points, query, table, low, high, order is None, idx, dist2)
+            continue
         part = idx.new_empty(len(rows), k), dist2.new_empty(len(rows), k)
         _fill_thinned(points, query[rows], table, low, high, order is None, *part)
         idx[rows], dist2[rows] = part
