@@ -320,3 +320,30 @@ def test_a_hook_on_a_norm_fires_and_changes_nothing(device, training, everywhere
     with register(lambda module, *_: seen.append(module)):
         torch.testing.assert_close(layer(points, lengths=lengths), expected)
     assert seen.count(norm) == 1
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("kind", [PointNet2Classifier, PointNet2Segmenter])
+def test_the_shortcuts_equal_the_layers_that_hooks_see(device, kind, training, monkeypatch):
+    """Linear maps before grouping, and the maximum before the norm, whatever its scale's sign."""
+    for limit in "_LEAST_VALUES", "_LEAST_VALUES_IF_WAITING":
+        monkeypatch.setattr(f"torch_pcops.nn._shared_mlp.{limit}", 0)
+    model = kind(3, 5, dropout=0).to(device, torch.float64).train(training)
+    for norm in (x for x in model.modules() if isinstance(x, torch.nn.BatchNorm1d)):
+        for values in norm.weight, norm.bias, norm.running_mean:
+            values.detach().normal_()
+    watched = copy.deepcopy(model)
+    for layer in watched.modules():
+        if type(layer).__name__ == "SharedMLP":
+            layer.register_forward_hook(lambda *_: None)
+    points, features = (torch.rand(3, *shape).to(device).double() for shape in ((70, 3), (3, 70)))
+    lengths = torch.tensor([70, 9, 0], device=device)
+    points[1, 9:] = features[1, :, 9:] = torch.nan
+    inputs = points.requires_grad_(), features.requires_grad_()
+
+    def results(net):
+        out = net(*inputs, lengths=lengths)
+        return out, torch.autograd.grad(out.sin().sum(), [*inputs, *net.parameters()])
+
+    torch.testing.assert_close(results(model), results(watched))
+    torch.testing.assert_close(model.state_dict(), watched.state_dict())

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -9,8 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from torch_pcops._core.arguments import integer, tensor
+from torch_pcops._core.torch_internals import is_watched
 from torch_pcops._ops.gather import gather_points, group_points, interpolate_points
 from torch_pcops._ops.neighbors import ball_query, knn
+from torch_pcops._ops.rows.gather import gather_rows, interpolate_rows
 from torch_pcops._ops.sampling import furthest_point_sample
 from torch_pcops.nn._shared_mlp import SharedMLP
 
@@ -39,6 +42,17 @@ def present(points: Tensor, lengths: Tensor | None) -> Tensor:
 
 def zero_padding(x: Tensor, valid: Tensor) -> Tensor:
     return x.where(valid[..., None], 0)
+
+
+def _rows(features: Tensor, valid: Tensor) -> Tensor:
+    """(B, C, N) as (B * N, C)."""
+    return zero_padding(features.mT, valid).flatten(0, 1)
+
+
+def _into_rows(idx: Tensor, points: Tensor) -> Tensor:
+    """(B, M, K) indices into each cloud, as (B * M, K) indices into `_rows`."""
+    firsts = torch.arange(points.shape[0], device=idx.device) * points.shape[1]
+    return idx.where(idx < 0, idx + firsts[:, None, None]).flatten(0, 1)
 
 
 def _radius(value: Any) -> float:
@@ -141,12 +155,22 @@ class SetAbstraction(nn.Module):
         queries = (centres if padded else centres.where(found[:, None], math.nan)).mT
         queries = queries.to(points.dtype).contiguous()
         scales = []
+        mlp: Any
         for mlp, radius, k in zip(self.mlps, self.radius, self.k, strict=True):
             idx = ball_query(queries, points, radius, k, query_lengths=new_lengths, lengths=lengths)
             idx = idx.where(idx >= 0, idx[..., :1])
             offsets = group_points(xyz, idx) - centres[..., None]
-            x = self._join(offsets, None if features is None else group_points(features, idx))
-            scales.append(mlp(x, idx >= 0).max(2).values)
+            if features is not None and mlp.spreads(features, idx.numel()):
+                sources, own = _rows(features, present(points, lengths)), offsets.movedim(1, -1)
+                spread = partial(gather_rows, idx=_into_rows(idx, points).flatten())
+                rows = mlp.begin_spread(sources, spread, own.flatten(0, 2), first=True)
+            else:
+                x = self._join(offsets, None if features is None else group_points(features, idx))
+                if is_watched(mlp):
+                    scales.append(mlp(x, idx >= 0).max(2).values)
+                    continue
+                rows = mlp.begin(x)
+            scales.append(mlp.finish(rows, idx >= 0, pool=True))
         pooled = torch.cat(scales, 2) if len(scales) > 1 else scales[0]
         return queries, pooled.mT.contiguous(), new_lengths
 
@@ -228,8 +252,15 @@ class FeaturePropagation(nn.Module):
         # The floors keep coincident points, and points with no neighbour, finite in both passes.
         weight = dist2.clamp(min=1e-16).rsqrt()
         weight = weight / weight.sum(2, keepdim=True).clamp(min=1e-30)
-        x = interpolate_points(coarse_features, idx, weight).mT
         valid = present(points, lengths)
+        if self.mlp.spreads(coarse_features, valid.numel()):
+            sources = _rows(coarse_features, present(coarse_points, coarse_lengths))
+            idx = _into_rows(idx, coarse_points)
+            spread = partial(interpolate_rows, idx=idx, weight=weight.flatten(0, 1))
+            own = None if features is None else _rows(features, valid)
+            rows = self.mlp.begin_spread(sources, spread, own, first=False)
+            return self.mlp.finish(rows, valid).mT.contiguous()
+        x = interpolate_points(coarse_features, idx, weight).mT
         if features is not None:
             x = torch.cat([x, zero_padding(features.mT, valid).to(x.dtype)], 2)
         return self.mlp(x, valid).mT.contiguous()

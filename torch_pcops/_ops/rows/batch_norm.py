@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import Function
+from torch.nn import BatchNorm1d
 
 from torch_pcops._core.arguments import contiguous, optional_contiguous, tensor
 from torch_pcops._core.operator import is_eager, operator, raw
@@ -44,15 +45,8 @@ def _statistics(feats: Tensor, *args: Any) -> list[Tensor]:
     ]
 
 
-def _coefficients(
-    mean: Tensor, variance: Tensor, weight: Tensor | None, bias: Tensor | None
-) -> tuple[Tensor | None, ...]:
-    return (
-        contiguous("mean", mean, "C"),
-        contiguous("variance", variance, "C"),
-        optional_contiguous("weight", weight, "C"),
-        optional_contiguous("bias", bias, "C"),
-    )
+def _dense(*tensors: Tensor | None) -> list[Tensor | None]:
+    return [None if x is None else x.contiguous() for x in tensors]
 
 
 @operator(
@@ -74,11 +68,8 @@ def _normalize(
 ) -> Tensor:
     """`own_statistics` tells the gradient that `mean` and `variance` are those of `feats`."""
     feats = contiguous("feats", feats, "N", "C")
-    residual = optional_contiguous("residual", residual, "N", "C")
     out = torch.empty_like(feats)
-    _fill_output(
-        feats, *_coefficients(mean, variance, weight, bias), residual, eps, relu, out, *mask
-    )
+    _fill_output(feats, *_dense(mean, variance, weight, bias, residual), eps, relu, out, *mask)
     return out
 
 
@@ -103,25 +94,28 @@ def _gradients(
     """Those of `feats`, `weight` and `bias`, and, given `out`, of a residual behind the ReLU."""
     feats = contiguous("feats", feats, "N", "C")
     grad_feats = torch.empty_like(feats)
-    grad_residual = None if out is None else torch.empty_like(feats)
+    grad_residual: Any = None if out is None else torch.empty_like(feats)
     grad_weight, grad_bias = _two_per_channel(feats)
-    _fill_gradients(
-        contiguous("grad", grad, "N", "C"),
+    operands = _dense(grad, feats, mean, variance, weight, bias, out)
+    grads = grad_feats, grad_residual, grad_weight, grad_bias
+    _fill_gradients(*operands, eps, relu, own_statistics, *grads, *mask)
+    return grad_feats, grad_weight, grad_bias, feats.new_empty(0) if out is None else grad_residual
+
+
+def norm_gradients(
+    grad: Tensor, saved: Sequence[Any], options: Sequence[Any], needed: Sequence[bool]
+) -> tuple[Any, ...]:
+    """That of the features, and those of the weight, bias and residual that are `needed`.
+
+    `saved` and `options` are the further tensors and the other arguments of `_gradients`.
+    """
+    feats, weight, bias, residual = _gradients(grad, *saved, *options)
+    return (
         feats,
-        *_coefficients(mean, variance, weight, bias),
-        optional_contiguous("out", out, "N", "C"),
-        eps,
-        relu,
-        own_statistics,
-        grad_feats,
-        grad_residual,
-        grad_weight,
-        grad_bias,
-        *mask,
+        weight if needed[0] else None,
+        bias if needed[1] else None,
+        (grad if saved[-1] is None else residual) if needed[2] else None,
     )
-    if grad_residual is None:
-        grad_residual = feats.new_empty(0)
-    return grad_feats, grad_weight, grad_bias, grad_residual
 
 
 @_normalize.gradient
@@ -139,17 +133,50 @@ class _NormalizeFunction(Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (*saved, valid, count), needed = ctx.saved_tensors, ctx.needs_input_grad
-        feats, weight, bias, residual = _gradients(grad, *saved, *ctx.options, valid, count)
-        return (
-            feats,
-            None,
-            None,
-            weight if needed[3] else None,
-            bias if needed[4] else None,
-            (grad if saved[-1] is None else residual) if needed[5] else None,
-            *[None] * 5,
-        )
+        *saved, valid, count = ctx.saved_tensors
+        options = *ctx.options, valid, count
+        feats, *others = norm_gradients(grad, saved, options, ctx.needs_input_grad[3:6])
+        return feats, None, None, *others, *[None] * 5
+
+
+def statistics(
+    feats: Tensor, state: dict[str, Any], mask: tuple[Any, Any]
+) -> tuple[Tensor, Tensor, bool]:
+    """The mean and variance that a norm, given as its `members`, applies in an eager call, and
+    whether they are those of `feats`. Training updates the running ones.
+    """
+    running: Sequence[Any] = None, None, None
+    if state["track_running_stats"] or not state["training"]:
+        running = state["running_mean"], state["running_var"], state["num_batches_tracked"]
+    if not state["training"] and running[0] is not None:
+        return running[0], running[1], False
+    momentum = state["momentum"]
+    return *_measure(feats, running, -1.0 if momentum is None else momentum, mask), True
+
+
+def normalize_eagerly(
+    feats: Tensor, state: dict[str, Any], residual: Tensor | None, relu: bool, live: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor, bool]:
+    """`normalize` outside autograd, followed by the `statistics`."""
+    mean, variance, own_statistics = statistics(feats, state, (None, live))
+    operands = feats, mean, variance, state["weight"], state["bias"], residual
+    out = _normalize.compute(*operands, state["eps"], relu, own_statistics, None, live)
+    return out, mean, variance, own_statistics
+
+
+def normalize(
+    norm: BatchNorm1d,
+    feats: Tensor,
+    relu: bool = False,
+    residual: Tensor | None = None,
+    mask: tuple[Any, Any] = (None, None),
+) -> Tensor:
+    """`batch_norm` with the parameters, the statistics and the mode of `norm`."""
+    running: tuple[Any, Any, Any] = None, None, None
+    if norm.track_running_stats or not norm.training:
+        running = norm.running_mean, norm.running_var, norm.num_batches_tracked
+    options = norm.training, norm.momentum, norm.eps, relu, mask
+    return batch_norm(feats, norm.weight, norm.bias, residual, running, *options)
 
 
 def batch_norm(
@@ -167,9 +194,14 @@ def batch_norm(
     """``relu(normalised feats + residual)``, for (N, C) features.
 
     `running` is a BatchNorm's mean, variance and count of batches, which training updates.
-    `mask` is a contiguous (N,) bool tensor and its sum. The rows that it leaves out are padding:
-    they count for nothing, and give zeros.
+    `mask` is a contiguous (N,) bool tensor and its sum, or None and the number of rows at the start
+    that are valid. The other rows are padding: they count for nothing, and give zeros.
     """
+    weight, bias = (
+        optional_contiguous("weight", weight, "C"),
+        optional_contiguous("bias", bias, "C"),
+    )
+    residual = optional_contiguous("residual", residual, "N", "C")
     mean, variance, _ = running
     own_statistics = training or mean is None
     step = -1.0 if momentum is None else momentum
