@@ -200,3 +200,22 @@ def test_a_step_is_captured_in_a_graph():
     graph.replay()
     assert_equal(captured, step())
     assert model.stem[1].norm.num_batches_tracked == 3
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("narrow", [False, True])
+def test_joined_layers_equal_those_that_hooks_see(device, training, narrow):
+    model, x = network(device).train(training), cloud(400, device)
+    watched, calls = copy.deepcopy(model), []
+    for layer in watched.modules():
+        if isinstance(layer, nn.SparseConv3d):
+            layer.register_forward_hook(lambda *_: calls.append(1))
+
+    def results(net):
+        with torch.autocast(device.type, torch.bfloat16, narrow):
+            out = net(x).feats
+        return out, *torch.autograd.grad(out.square().sum(), list(net.parameters()))
+
+    assert_equal(results(model), results(watched))
+    assert_equal(model.state_dict(), watched.state_dict())
+    assert len(calls) == sum(isinstance(layer, nn.SparseConv3d) for layer in model.modules())

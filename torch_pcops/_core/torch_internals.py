@@ -52,7 +52,8 @@ _is_profiling = _find(torch, "_C._autograd._profiler_enabled", lambda: True)
 _below_autograd = _find(torch, "_C._AutoDispatchBelowAutograd")
 _has_versions = _find(Tensor, "_version") is not None
 _global_hooks = [_find(torch.nn.modules.module, f"_global{name}") for name in _HOOKS]
-_has_hooks = None not in [*_global_hooks, *(_find(Module(), name) for name in _HOOKS)]
+_TABLES = *_HOOKS, "_parameters", "_buffers"
+_has_hooks = None not in [*_global_hooks, *(_find(Module(), name) for name in _TABLES)]
 
 
 def is_observed() -> bool:
@@ -128,7 +129,22 @@ def is_watched(layer: Module) -> bool:
         or layer._backward_hooks
         or layer._backward_pre_hooks
         or any(_global_hooks)
+        or "forward" in vars(layer)
     )
+
+
+def members(layer: Module) -> dict[str, Any]:
+    """The attributes, parameters and buffers of a layer that `is_watched` has cleared.
+
+    One such call is quicker than three of ``Module.__getattr__``.
+    """
+    return {**layer._parameters, **layer._buffers, **vars(layer)}
+
+
+def copy_all(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    """A copy of each floating tensor, in few launches."""
+    multiply = _find(torch, "_foreach_mul", lambda each, one: [x * one for x in each])
+    return multiply(tensors, 1) if tensors else ()
 
 
 def register_container(

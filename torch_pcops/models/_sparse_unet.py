@@ -8,6 +8,7 @@ from torch_pcops._core.arguments import integer, number
 from torch_pcops.nn._sparse_conv import SparseConv3d
 from torch_pcops.nn._sparse_norm import SparseBatchNorm
 from torch_pcops.nn._sparse_residual import SparseResidual
+from torch_pcops.nn._sparse_sequence import layers_of, run_layers
 from torch_pcops.sparse._assemble import cat
 from torch_pcops.sparse._geometry import make_geometry
 from torch_pcops.sparse._map_cache import find_map
@@ -46,7 +47,7 @@ class _Decoder(Module):
         self.blocks = Sequential(_block(after + skipped, after), _block(after, after))
 
     def forward(self, x: SparseTensor, skipped: SparseTensor) -> SparseTensor:
-        return self.blocks(cat([self.upsample(x), skipped]))
+        return self.blocks(cat([run_layers(layers_of(self.upsample), x), skipped]))
 
 
 def _levels(x: SparseTensor) -> list[SparseTensor]:
@@ -108,10 +109,10 @@ class SparseResUNet42(Module):
     def forward(self, x: SparseTensor) -> SparseTensor:
         # Counting a level's voxels waits for the GPU, which is cheap while its queue is short.
         _levels(x)
-        x, skips = self.stem(x), []
+        x, skips = run_layers(layers_of(self.stem), x), []
         for encoder in self.encoders:
             skips.append(x)
-            x = encoder(x)
+            x = run_layers(layers_of(encoder), x)
         for decoder in self.decoders:
             x = decoder(x, skips.pop())
         return x if self.head is None else self.head(x)

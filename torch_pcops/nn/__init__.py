@@ -1,5 +1,6 @@
 """Layers for point clouds and sparse voxels."""
 
+from torch_pcops.nn._graphed import graphed as graphed
 from torch_pcops.nn._points import FeaturePropagation as FeaturePropagation
 from torch_pcops.nn._points import SetAbstraction as SetAbstraction
 from torch_pcops.nn._sparse_activation import SparseLeakyReLU as SparseLeakyReLU

@@ -100,7 +100,7 @@ class SparseGroupNorm(_Norm):
 
         wide = feats.to(torch.promote_types(feats.dtype, torch.float32))
         mean = means(wide)
-        batch = batch.clamp(0, clouds - 1)  # so that a bad index is reported once
+        batch = batch.clamp(-1, clouds - 1)  # so that a bad index is reported once
         centred = wide - reduce_gathered(mean, batch)
         scale = (means(centred * centred) + self.eps).rsqrt()
         out = centred * reduce_gathered(

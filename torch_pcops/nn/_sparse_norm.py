@@ -4,7 +4,7 @@ from torch.nn import BatchNorm1d, Module
 
 from torch_pcops._core.arguments import integer, number
 from torch_pcops._core.torch_internals import is_watched
-from torch_pcops._ops.rows.batch_norm import batch_norm
+from torch_pcops._ops.rows.batch_norm import normalize
 from torch_pcops.sparse._tensor import SparseTensor, require_same_voxels, require_sparse
 
 
@@ -66,11 +66,7 @@ class SparseBatchNorm(Module):
             return x._on(x._level, feats.relu() if relu else feats)
         if feats.shape[-1] != norm.num_features:
             raise ValueError(f"x must have {norm.num_features} channels, got {feats.shape[-1]}")
-        running = norm.running_mean, norm.running_var, norm.num_batches_tracked
-        if norm.training and not norm.track_running_stats:
-            running = None, None, None
-        options = norm.training, norm.momentum, norm.eps, relu
-        return x._on(x._level, batch_norm(feats, norm.weight, norm.bias, added, running, *options))
+        return x._on(x._level, normalize(norm, feats, relu, added, (None, x._level.live)))
 
     def extra_repr(self) -> str:
         return "relu=True" if self.relu else ""

@@ -79,9 +79,8 @@ def clouds_of(x: SparseTensor, batch_size: int | None) -> tuple[Tensor, int]:
     if batch_size is None:
         return batch.clone(), x.count_clouds()
     # -2 is a fault, where -1 would mean "none".
-    return batch.masked_fill(batch == -1, -2), integer(
-        "batch_size", batch_size, x._level.batch_size or 0
-    )
+    wrong = batch == -1 if x._level.live is None else (batch == -1) & ~x._level.padding().T
+    return batch.masked_fill(wrong, -2), integer("batch_size", batch_size, x._level.batch_size or 0)
 
 
 class _GlobalPool(Module):

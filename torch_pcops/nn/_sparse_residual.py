@@ -1,10 +1,11 @@
 """The residual block, whose addition and ReLU ride in its last layer's pass."""
 
-from torch.nn import Identity, Module, Sequential
+from torch.nn import Module
 
 from torch_pcops._core.torch_internals import is_watched
 from torch_pcops.nn._sparse_conv import FusedConv3d
 from torch_pcops.nn._sparse_norm import SparseBatchNorm
+from torch_pcops.nn._sparse_sequence import layers_of, run_layers
 from torch_pcops.sparse._tensor import SparseTensor
 
 
@@ -36,13 +37,9 @@ class SparseResidual(Module):
         self.main, self.shortcut = main, shortcut
 
     def forward(self, x: SparseTensor) -> SparseTensor:
-        main, shortcut = self.main, self.shortcut
-        skip = x if shortcut is None else shortcut(x)
-        if type(main) is Sequential and not is_watched(main):
-            layers = [each for each in main if type(each) is not Identity or is_watched(each)]
-            if layers and _can_add(layers[-1]):
-                for layer in layers[:-1]:
-                    x = layer(x)
-                return layers[-1](x, residual=skip, relu=True)
-        total = main(x) + skip
+        layers, shortcut = layers_of(self.main), self.shortcut
+        skip = x if shortcut is None else run_layers(layers_of(shortcut), x)
+        if layers and _can_add(layers[-1]):
+            return run_layers(layers, x, skip)
+        total = run_layers(layers, x) + skip
         return total._on(total._level, total.feats.relu_())

@@ -12,6 +12,7 @@ from torch_pcops.sparse._coords import (
     count_voxels,
     link_counted_voxels,
     link_voxels,
+    padded_table,
     voxel_table,
 )
 from torch_pcops.sparse._geometry import Geometry
@@ -52,13 +53,19 @@ def map_between(
     check_outputs: bool = True,
     *,
     duplicates: bool = False,
+    lives: tuple[Tensor | None, Tensor | None] | None = None,
 ) -> KernelMap:
     """The map by which the voxels `outputs` read `inputs` through a :attr:`Geometry.window`.
 
     None stands for the inputs themselves, at stride 1. Unless they are checked, outputs may repeat
-    or lie beyond the limits. With `duplicates` both may repeat, by the rule of `_twins`.
+    or lie beyond the limits. With `duplicates` both may repeat, by the rule of `_twins`. With
+    `lives` both are padded, and those count their voxels.
     """
     symmetric = outputs is None and _is_centred(window)
+    if lives is not None:
+        queries = inputs if outputs is None else outputs
+        table = padded_table(inputs, lives[0], queries, lives[1], window)
+        return KernelMap(table, inputs.shape[0], symmetric=symmetric)
     if not duplicates:
         table = voxel_table(inputs, outputs, window, check_outputs)
         return KernelMap(table, inputs.shape[0], symmetric=symmetric)

@@ -107,17 +107,27 @@ def _apply(
     """For dense operands. An eager call keeps the map itself for the backward pass, and with it
     the map's cache.
     """
-    table, symmetric = kernel_map.table, kernel_map.symmetric
     if not is_eager(feats, weight, bias, residual):
         weight = _offsets_first(weight) if outputs_first else weight
-        plan = kernel_map._plan()
-        return _conv(feats, weight, bias, residual, table, plan, symmetric, adjoint, relu)
-    options = adjoint, relu, outputs_first
+        lists = kernel_map.table, kernel_map._plan(), kernel_map.symmetric
+        return _conv(feats, weight, bias, residual, *lists, adjoint, relu)
+    args = feats, weight, bias, residual, kernel_map, adjoint, relu, outputs_first
     if is_grad_enabled() and any_requires_grad(feats, weight, bias, residual):
-        return _apply_with_map(feats, weight, bias, residual, kernel_map, *options)
-    return _new_output(
-        feats, weight, bias, residual, table, kernel_map._plan(), symmetric, *options
-    )
+        return _apply_with_map(*args)
+    return convolve_eagerly(*args)
+
+
+def convolve_eagerly(
+    feats: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    kernel_map: KernelMap,
+    *options: bool,
+) -> Tensor:
+    """`_apply` outside autograd."""
+    lists = kernel_map.table, kernel_map._plan(), kernel_map.symmetric
+    return _new_output(feats, weight, bias, residual, *lists, *options)
 
 
 def gradient_operands(kernel_map: KernelMap, grad: Tensor) -> tuple[KernelMap, Tensor]:
@@ -146,11 +156,13 @@ def weight_gradient(
 
 def _weight_gradient_like(ctx: Any, feats: Tensor, grad: Tensor, kernel_map: KernelMap) -> Tensor:
     """In the layout of the weight that the forward pass was given."""
-    dtype, shape = ctx.dtypes[0], ctx.foreign_shape
-    if shape is not None and not (ctx.adjoint or is_grad_enabled()) and is_eager(grad):
-        out = feats.new_empty(shape, dtype=dtype)
-        lists = kernel_map.table, kernel_map._pairs(), kernel_map.symmetric
-        _fill_weight_grad(feats, grad, *lists, _uses_tf32(feats), True, out.flatten(1, -2))
+    dtype, shape = ctx.weight_dtype, ctx.foreign_shape
+    if not (ctx.adjoint or is_grad_enabled()) and is_eager(grad):
+        lists, foreign = (kernel_map.table, kernel_map._pairs(), kernel_map.symmetric), bool(shape)
+        native = lists[0].shape[0], feats.shape[1], grad.shape[1]
+        out = feats.new_empty(shape or native, dtype=dtype)
+        filled = out.flatten(1, -2) if foreign else out
+        _fill_weight_grad(feats.contiguous(), grad, *lists, _uses_tf32(feats), foreign, filled)
         return out
     out = weight_gradient(feats, grad, kernel_map, dtype)
     if ctx.adjoint:
@@ -158,43 +170,46 @@ def _weight_gradient_like(ctx: Any, feats: Tensor, grad: Tensor, kernel_map: Ker
     return out if shape is None else out.permute(2, 0, 1).reshape(shape)
 
 
-def _save(
-    ctx: Any, feats: Tensor, weight: Tensor, bias: Tensor | None, rectified: Tensor | None
-) -> None:
+def remember(
+    ctx: Any, feats: Tensor, weight: Tensor, kernel_map: KernelMap, adjoint: bool, foreign: bool
+) -> tuple[Any, Any]:
+    """Notes on `ctx` what `operand_gradients` needs, and returns the two tensors to be saved."""
+    ctx.kernel_map, ctx.adjoint, ctx.weight_dtype = kernel_map, adjoint, weight.dtype
+    ctx.foreign_shape = weight.shape if foreign else None
     needs_feats, needs_weight = ctx.needs_input_grad[:2]
-    ctx.save_for_backward(
-        feats if needs_weight else None, weight if needs_feats else None, rectified
-    )
-    ctx.dtypes = weight.dtype, None if bias is None else bias.dtype
+    return feats if needs_weight else None, weight if needs_feats else None
 
 
-def _gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    """Of feats, weight, bias and residual."""
-    feats, weight, rectified = ctx.saved_tensors
-    needs_feats, needs_weight, needs_bias, needs_residual = ctx.needs_input_grad[:4]
-    if rectified is not None:
-        grad = torch.ops.aten.threshold_backward(grad, rectified, 0)
+def operand_gradients(ctx: Any, feats: Tensor, weight: Tensor, grad: Tensor) -> tuple[Any, Any]:
+    """Of feats and weight, which are the first inputs of `ctx`. See `remember`."""
     kernel_map, rows = gradient_operands(ctx.kernel_map, grad)
-    grad_feats = grad_weight = None
+    (needs_feats, needs_weight), grad_feats, grad_weight = ctx.needs_input_grad[:2], None, None
     if needs_feats:
         outputs_first = ctx.foreign_shape is not None
         grad_feats = feats_gradient(rows, weight, kernel_map, ctx.adjoint, outputs_first)
     if needs_weight:
         grad_weight = _weight_gradient_like(ctx, feats, rows, kernel_map)
-    grad_bias = grad.sum(0, dtype=ctx.dtypes[1]) if needs_bias else None
-    return grad_feats, grad_weight, grad_bias, grad if needs_residual else None
+    return grad_feats, grad_weight
+
+
+def _gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    """Of feats, weight, bias and residual."""
+    feats, weight, rectified = ctx.saved_tensors
+    needs_bias, needs_residual = ctx.needs_input_grad[2:4]
+    if rectified is not None:
+        grad = torch.ops.aten.threshold_backward(grad, rectified, 0)
+    grad_bias = grad.sum(0, dtype=ctx.bias_dtype) if needs_bias else None
+    return *operand_gradients(ctx, feats, weight, grad), grad_bias, grad if needs_residual else None
 
 
 class _MapFunction(Function):
     @staticmethod
     def forward(ctx: Any, *args: Any) -> Tensor:
-        feats, weight, bias, residual, kernel_map, adjoint, relu, outputs_first = args
-        table, plan, symmetric = kernel_map.table, kernel_map._plan(), kernel_map.symmetric
-        options = symmetric, adjoint, relu, outputs_first
-        out = _new_output(feats, weight, bias, residual, table, plan, *options)
-        ctx.kernel_map, ctx.adjoint = kernel_map, adjoint
-        ctx.foreign_shape = weight.shape if outputs_first else None
-        _save(ctx, feats, weight, bias, out if relu else None)
+        feats, weight, bias, _, kernel_map, adjoint, relu, outputs_first = args
+        out = convolve_eagerly(*args)
+        saved = remember(ctx, feats, weight, kernel_map, adjoint, outputs_first)
+        ctx.save_for_backward(*saved, out if relu else None)
+        ctx.bias_dtype = None if bias is None else bias.dtype
         return out
 
     @staticmethod
@@ -209,11 +224,12 @@ _apply_with_map = direct_apply(_MapFunction)
 class _TableFunction(Function):
     @staticmethod
     def forward(ctx: Any, *args: Any) -> Tensor:
-        feats, weight, bias, _, table, plan, symmetric, ctx.adjoint, relu = args
+        feats, weight, bias, _, table, plan, symmetric, adjoint, relu = args
         out = _conv(*args)
-        ctx.kernel_map = map_with_plan(table, feats.shape[0], symmetric, plan)
-        ctx.foreign_shape = None
-        _save(ctx, feats, weight, bias, out if relu else None)
+        kernel_map = map_with_plan(table, feats.shape[0], symmetric, plan)
+        saved = remember(ctx, feats, weight, kernel_map, adjoint, False)
+        ctx.save_for_backward(*saved, out if relu else None)
+        ctx.bias_dtype = None if bias is None else bias.dtype
         return out
 
     @staticmethod
@@ -270,6 +286,22 @@ def autocast_operands(feats: Tensor, weight: Tensor, name: str = "weight") -> tu
     return feats, weight
 
 
+def checked_operands(
+    feats: Tensor, weight: Tensor, kernel_map: KernelMap, outputs_first: bool
+) -> tuple[Tensor, Tensor]:
+    """Those of `convolve`, contiguous and in the type to compute in."""
+    if not isinstance(kernel_map, KernelMap):
+        raise TypeError(f"kernel_map must be a KernelMap, got {type(kernel_map).__name__}")
+    feats = contiguous("feats", feats, "rows_in", "Cin")
+    if feats.shape[0] != kernel_map.rows_in:
+        raise ValueError(
+            f"feats must have the map's {kernel_map.rows_in} input rows, got {feats.shape[0]}"
+        )
+    if not outputs_first:
+        weight = contiguous("weight", weight, "K", "Cin", "Cout")
+    return autocast_operands(feats, weight.contiguous())
+
+
 def convolve(
     feats: Tensor,
     weight: Tensor,
@@ -291,16 +323,7 @@ def convolve(
         relu: whether to rectify the result.
         outputs_first: whether the weight is (Cout, *kernel_size, Cin) instead.
     """
-    if not isinstance(kernel_map, KernelMap):
-        raise TypeError(f"kernel_map must be a KernelMap, got {type(kernel_map).__name__}")
-    feats = contiguous("feats", feats, "rows_in", "Cin")
-    if feats.shape[0] != kernel_map.rows_in:
-        raise ValueError(
-            f"feats must have the map's {kernel_map.rows_in} input rows, got {feats.shape[0]}"
-        )
-    if not outputs_first:
-        weight = contiguous("weight", weight, "K", "Cin", "Cout")
-    feats, weight = autocast_operands(feats, weight.contiguous())
+    feats, weight = checked_operands(feats, weight, kernel_map, outputs_first)
     if bias is not None:
         bias = contiguous("bias", bias, "Cout")
     if residual is not None:

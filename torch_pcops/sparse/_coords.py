@@ -62,8 +62,30 @@ def voxel_table(
     queries = coords if own else contiguous("queries", queries, "Q", "4")
     table = coords.new_empty(window[0] * window[1] * window[2], queries.shape[0])
     _fill_table(
-        coords, queries, window, check_queries, duplicates, duplicates and own, shape, table
+        coords,
+        queries,
+        window,
+        check_queries,
+        duplicates,
+        duplicates and own,
+        shape,
+        None,
+        None,
+        table,
     )
+    return table
+
+
+def padded_table(
+    coords: Tensor,
+    live: Tensor | None,
+    queries: Tensor,
+    live_queries: Tensor | None,
+    window: Sequence[int],
+) -> Tensor:
+    """:func:`voxel_table` between the first `live` rows and the first `live_queries`."""
+    table = coords.new_empty(window[0] * window[1] * window[2], queries.shape[0])
+    _fill_table(coords, queries, window, True, False, False, (), live, live_queries, table)
     return table
 
 
@@ -92,11 +114,16 @@ def link_counted_voxels(
     count: int,
     shape: Sequence[int] = (),
     duplicates: bool = False,
+    lives: tuple[Tensor | None, Tensor | None] = (None, None),
 ) -> Links:
-    """:func:`link_voxels` for contiguous `coords` that are known to reach `count` voxels."""
+    """:func:`link_voxels` for contiguous `coords` that are known to reach `count` voxels.
+
+    With `lives` both are padded: the first counts the rows of `coords` that are voxels, and the
+    second gets the number that they reach, for which `count` is the room.
+    """
     volume, new = window[0] * window[1] * window[2], coords.new_empty
     links = new(count, 4), new(volume, count), new(volume, coords.shape[0])
-    _fill_links(coords, window, transposed, checked, shape, duplicates, *links)
+    _fill_links(coords, window, transposed, checked, shape, duplicates, *lives, *links)
     return links
 
 

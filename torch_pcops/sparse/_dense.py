@@ -11,7 +11,7 @@ from torch.compiler import is_compiling
 from torch_pcops._core.arguments import contiguous, integer, tensor
 from torch_pcops._core.faults import raise_faults
 from torch_pcops._core.operator import operator, raw
-from torch_pcops.sparse._coords import check_voxels
+from torch_pcops.sparse._coords import POINT, check_voxels, padded_table
 from torch_pcops.sparse._geometry import Triple, triple
 from torch_pcops.sparse._levels import Level
 
@@ -78,7 +78,13 @@ def _extent(coords: Tensor, origin: Triple) -> list[int]:
 
 def to_volume(feats: Tensor, level: Level, shape: Any, origin: Any, batch_size: Any) -> Tensor:
     coords, origin = level.coords, _origin(origin)
-    check_voxels(coords)
+    if level.live is None:
+        check_voxels(coords)
+    else:
+        padded_table(coords, level.live, coords, level.live, POINT)
+        # Padding goes to the first cloud, before the start of every box.
+        coords = coords.masked_fill(padding := level.padding(), -(2**31))
+        coords[:, :1].masked_fill_(padding, 0)
     if shape is None:
         shape = level.shape if level.shape and origin == (0, 0, 0) else _extent(coords, origin)
     if batch_size is None:

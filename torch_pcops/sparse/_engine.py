@@ -11,6 +11,8 @@ from torch_pcops.sparse._convolve import convolve_into as convolve_into
 from torch_pcops.sparse._convolve import feats_gradient as feats_gradient
 from torch_pcops.sparse._convolve import gradient_operands as gradient_operands
 from torch_pcops.sparse._convolve import weight_gradient as weight_gradient
+from torch_pcops.sparse._convolve_norm import can_normalize as can_normalize
+from torch_pcops.sparse._convolve_norm import convolve_and_normalize as convolve_and_normalize
 from torch_pcops.sparse._coords import POINT as POINT
 from torch_pcops.sparse._coords import link_voxels as link_voxels
 from torch_pcops.sparse._coords import lookup_rows as lookup_rows

@@ -13,7 +13,7 @@ from torch.compiler import is_dynamo_compiling
 
 from torch_pcops._core.operator import fault_count
 from torch_pcops._core.torch_internals import traced_is_current, traced_writes, version
-from torch_pcops.sparse._geometry import Triple
+from torch_pcops.sparse._geometry import Geometry, Triple
 from torch_pcops.sparse._map import KernelMap
 
 Stride = tuple[float, float, float]
@@ -27,7 +27,13 @@ class Level:
     """A set of voxels, with the level that it was made from by the layers named in `path`.
 
     `shape` is its grid, if bounded. `batch_size` is set where the last clouds may have no voxels.
+
+    In a CUDA graph a level is padded: only its first `live` rows are voxels. The others hold -1,
+    their features are finite, and their gradients are 0.
     """
+
+    live: Tensor | None = None
+    clouds_counted = False  # whether a layer has relied on a padded first level's `batch_size`
 
     def __init__(
         self,
@@ -64,12 +70,21 @@ class Level:
 
     def count_clouds(self) -> int:
         """The clouds of the batch, also those that have lost their voxels. Synchronises."""
+        if self.live is not None:
+            first = self.lineage()[-1]
+            first.clouds_counted = True
+            return first.batch_size or 0
         ends = [self] if self.parent is None else [self, self.lineage()[-1]]
         spans = [torch.stack(end.coords[:, 0].aminmax()) for end in ends if end.coords.shape[0] > 0]
         found = torch.cat(spans).tolist() if spans else []
         if found and found[0] < 0:
             raise ValueError(f"the batch indices of x must not be negative, got {found[0]}")
         return max([self.batch_size or 0, *(index + 1 for index in found)])
+
+    def padding(self) -> Tensor:
+        """(N, 1) bool: the rows of a padded level that are no voxels."""
+        assert self.live is not None
+        return torch.arange(self.coords.shape[0], device=self.live.device)[:, None] >= self.live
 
     def keep_counts(self, key: str, counts: Sequence[int]) -> None:
         """Notes the sizes of the levels that the layer `key`, applied again and again, makes."""
@@ -83,6 +98,8 @@ class Level:
 
 class CachedMap:
     """A cached map from one level to another."""
+
+    geometry: Geometry | None = None  # of the layer, unless that was told its output voxels
 
     def __init__(self, source: Level, target: Level, kernel_map: KernelMap) -> None:
         self.source = source

@@ -4,13 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.compiler import is_compiling
 
 from torch_pcops.sparse._build_map import map_between, map_to_cells, map_to_new_voxels
-from torch_pcops.sparse._coords import as_coords, check_inside, count_voxels
-from torch_pcops.sparse._geometry import Geometry, Triple
+from torch_pcops.sparse._coords import as_coords, check_inside, count_voxels, link_counted_voxels
+from torch_pcops.sparse._geometry import Geometry, Triple, make_geometry
 from torch_pcops.sparse._levels import CachedMap, Level, MapCache, Stride
-from torch_pcops.sparse._map import KernelMap
+from torch_pcops.sparse._map import KernelMap, map_with_reverse
 from torch_pcops.sparse._tensor import SparseTensor, require_sparse
 
 _UNIT = (1, 1, 1)
@@ -60,6 +61,8 @@ def _onto_given(source: Level, geometry: Geometry, given: Level, former: Level |
         level = former.successor(coords, step)
     else:
         level = source.child(coords, given.stride, step, _output_shape(source, geometry))
+    if given.live is not None:
+        level.live = given.live
     if given.shape is not None:
         level.shape = given.shape
     elif level.shape is not None:
@@ -87,7 +90,9 @@ def known_level(source: Level, geometry: Geometry, given: Level | None) -> Level
 
 
 def _downward_map(fine: Level, coarse: Level, geometry: Geometry) -> KernelMap:
-    return map_between(fine.coords, None if fine is coarse else coarse.coords, geometry.window)
+    lives = None if fine.live is None and coarse.live is None else (fine.live, coarse.live)
+    outputs = None if fine is coarse else coarse.coords
+    return map_between(fine.coords, outputs, geometry.window, lives=lives)
 
 
 def _to_new_voxels(source: Level, geometry: Geometry) -> CachedMap:
@@ -149,7 +154,27 @@ def find_map(
     found = _cached(x, step, given)
     if found is None:
         found = _store(x, step, _build, geometry, given, x._maps)
+        found.geometry = geometry if given is None else None
     return found.kernel_map, found.target
+
+
+def add_padded_level(x: SparseTensor, geometry: Geometry, capacity: int, live: Tensor) -> Level:
+    """Caches the map of a layer that makes new voxels from padded ones, without synchronising.
+
+    `live` gets their number, which may exceed `capacity`. Nothing made from them is then valid.
+    """
+    source, shape = x._level, _output_shape(x._level, geometry)
+    if not geometry.uses_every_input:
+        _downward_map(source, source, make_geometry(1))  # finds duplicates among the unused
+    layer = source.coords, geometry.window, geometry.transposed, True
+    lives = source.live, live
+    voxels, table, reverse = link_counted_voxels(*layer, capacity, shape or (), False, lives)
+    target = source.child(voxels, _output_stride(source, geometry), geometry.key, shape)
+    target.live = live
+    x._maps[source.path + geometry.key] = CachedMap(
+        source, target, map_with_reverse(table, reverse)
+    )
+    return target
 
 
 def _to_cells(source: Level, geometry: Geometry, step: str) -> CachedMap:

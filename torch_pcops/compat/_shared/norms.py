@@ -7,20 +7,14 @@ from torch.nn import BatchNorm1d, Module, SyncBatchNorm
 from torch.nn.modules.module import register_module_module_registration_hook
 
 from torch_pcops._core.arguments import tensor
-from torch_pcops._ops.rows.batch_norm import batch_norm
+from torch_pcops._ops.rows import batch_norm
 
 
 def normalize(norm: BatchNorm1d, feats: Tensor, relu: bool = False) -> Tensor:
     """What `norm` and then a ReLU make of (N, C) features, on the fused kernels."""
     if tensor("feats", feats, "N", "C").shape[1] != norm.num_features:
         raise ValueError(f"feats must have {norm.num_features} channels, got {feats.shape[1]}")
-    running: tuple[Any, Any, Any] = None, None, None
-    if not norm.training:
-        running = norm.running_mean, norm.running_var, None
-    elif norm.track_running_stats:
-        running = norm.running_mean, norm.running_var, norm.num_batches_tracked
-    options = norm.training, norm.momentum, norm.eps, relu
-    return batch_norm(feats, norm.weight, norm.bias, None, running, *options)
+    return batch_norm.normalize(norm, feats, relu)
 
 
 def synchronize_as(sparse: type[BatchNorm1d], synchronized: type[SyncBatchNorm]) -> None:

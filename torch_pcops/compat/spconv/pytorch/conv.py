@@ -6,14 +6,15 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
-from torch.nn import Parameter
+from torch.nn import BatchNorm1d, Parameter
 
 from torch_pcops._core.arguments import integer
+from torch_pcops._core.torch_internals import is_watched
 from torch_pcops.compat.cumm.tensorview import Activation
 from torch_pcops.compat.spconv import ConvAlgo, constants
 from torch_pcops.compat.spconv.pytorch._window import WindowLayer, eagerly, undone_keys
 from torch_pcops.compat.spconv.pytorch.core import SparseConvTensor, expand_nd
-from torch_pcops.sparse._engine import convolve
+from torch_pcops.sparse._engine import can_normalize, convolve, convolve_and_normalize
 
 __all__ = [
     "SparseConv1d",
@@ -115,9 +116,7 @@ class SparseConvolution(WindowLayer):
     ) -> SparseConvTensor:
         if is_dynamo_compiling():
             return eagerly(SparseConvolution.forward, self, input, add_input)
-        feats, weight, bias, act = self._features(input), self.weight, self.bias, self.act_type
-        if feats.shape[1] != self.in_channels:
-            raise ValueError(f"input must have {self.in_channels} channels, got {feats.shape[1]}")
+        feats, weight, bias, act = self._checked(input), self.weight, self.bias, self.act_type
         added = None if add_input is None else add_input.features
         if self.conv1x1:
             # The original reads this weight's memory as (Cin, Cout), and checkpoints follow it.
@@ -131,6 +130,27 @@ class SparseConvolution(WindowLayer):
             )
         out._features = feats if act is Activation.None_ else self._activate(feats)
         return out
+
+    def _joins(self, norm: BatchNorm1d, x: SparseConvTensor) -> bool:
+        plain = type(self).forward is SparseConvolution.forward and not is_watched(self)
+        plain = plain and self.act_type is Activation.None_ and not self.conv1x1
+        return plain and self.bias is None and can_normalize(norm, x._features, self.out_channels)
+
+    def _normalized(self, x: SparseConvTensor, norm: BatchNorm1d, relu: bool) -> SparseConvTensor:
+        """This layer, `norm` and perhaps a ReLU, if `_joins` allows it."""
+        feats, (out, kernel_map) = self._checked(x), self._route(x)
+        if kernel_map.rows_out == 0:  # the norm is then skipped
+            return self.forward(x)
+        out._features = convolve_and_normalize(
+            feats, self.weight, kernel_map, norm, relu, outputs_first=True
+        )
+        return out
+
+    def _checked(self, x: SparseConvTensor) -> Tensor:
+        feats = self._features(x)
+        if feats.shape[1] != self.in_channels:
+            raise ValueError(f"input must have {self.in_channels} channels, got {feats.shape[1]}")
+        return feats
 
     def _activate(self, feats: Tensor) -> Tensor:
         if self.act_type is Activation.LeakyReLU:

@@ -76,6 +76,12 @@ _SPARSE = SparseModule, SparseBatchNorm, SparseReLU
 _NORMS, _RELUS = (nn.BatchNorm1d, SparseBatchNorm), (nn.ReLU, SparseReLU)
 
 
+def _joins(layer: Any, norm: nn.BatchNorm1d, x: SparseConvTensor) -> bool:
+    """Whether `layer` is a convolution that can do the work of `norm` in the same call."""
+    joins = getattr(type(layer), "_joins", None)
+    return joins is not None and joins(layer, norm, x)
+
+
 def is_spconv_module(module: Any) -> bool:
     return isinstance(module, _SPARSE)
 
@@ -133,6 +139,9 @@ class SparseSequential(SparseModule):
             layer, place = layers[place], place + 1
             if not isinstance(input, SparseConvTensor):
                 input = layer(input)
+            elif type(norm := layers[place]) in _NORMS and _joins(layer, norm, input):
+                relu = type(layers[place + 1]) in _RELUS and not is_watched(layers[place + 1])
+                input, place = layer._normalized(input, norm, relu), place + 1 + relu
             elif type(layer) in _NORMS and input._features.dim() == 2 and not is_watched(layer):
                 relu = type(layers[place]) in _RELUS and not is_watched(layers[place])
                 if input.indices.shape[0]:
