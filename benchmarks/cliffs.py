@@ -204,6 +204,7 @@ def main() -> None:
         call()
         return timing.milliseconds(call, device, args.seconds)
 
+    timing.ceilings(device)  # which brings an idle device up to speed
     scale = 32 if args.device == "cuda" else 1
     for family in (_point_sweeps, _voxel_sweeps, _image_sweeps):
         with device:

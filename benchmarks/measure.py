@@ -47,19 +47,24 @@ def measure(
             (disagreeing if name in running else excluded)[name] = why
     answer = theirs = None
 
-    ours = timing.milliseconds(contest.ours, device, budget)
+    ours, *others = timing.in_turns([contest.ours, *running.values()], device, budget)
     result = Result(row.name, ours, disagreeing=disagreeing, excluded=excluded)
     result.floor = max(contest.bytes / ceilings[0], contest.flops / ceilings[1]) or None
+    result.peers = dict(zip(running, others, strict=True))
     for name, call in running.items():
-        result.peers[name] = timing.milliseconds(call, device, budget)
         if cuda:
             result.peer_memory[name] = timing.peak_mebibytes(call)
-            if result.peers[name] < 1:
+            if row.profile:
+                result.peer_gpu[name] = timing.busy_milliseconds(call)
+            elif result.peers[name] < 1:
                 result.peer_gpu[name] = timing.queued_milliseconds(call, device)
     if cuda:
         result.target = row.target
         result.memory = round(timing.peak_mebibytes(contest.ours), 1)
-        if row.graph:
+        if row.profile:
+            result.graph = timing.busy_milliseconds(contest.ours)
+        elif row.graph:
             repeats = 8 if result.ours < 1 else 1
             result.graph = timing.graph_milliseconds(contest.ours, device, budget, repeats)
+        torch.cuda.empty_cache()  # a capture cannot free the memory of earlier ones
     return result

@@ -7,14 +7,14 @@ from pathlib import Path
 from benchmarks.measure import Result
 
 HEADER = (
-    "| Case | Ours | In a graph | Target | Floor | Peak MiB | Speed-up | Peers (GPU alone) |\n"
+    "| Case | Ours | GPU alone | Target | Floor | Peak MiB | Speed-up | Peers (GPU alone) |\n"
     "|---|--:|--:|--:|--:|--:|--:|---|"
 )
 # The cases of the chart, whole networks first, beside which it always shows the worst one.
 _CHARTED = re.compile(
     "SECOND (inference, float16|AMP step)|SpUNet inference|PointNet.* segmenter [^,]*$"
     "|^FPS lidar|^ball query lidar, r 0.5, k 32$|^kNN lidar on its samples, k 3$"
-    "|^sparse conv (lidar 64|shell 256), float16, forward and backward|^xcorrvol .*block 9$"
+    "|^pointops.knn_query large|^boxes: NMS, 4096|^xcorrvol .*block 9$"
 )
 _NETWORK = re.compile("SECOND|SpUNet|PointNet")
 # Contenders that are no library to choose in place of this one.

@@ -1,11 +1,22 @@
 """How one call is timed and its memory measured."""
 
+import functools
 import statistics
 import time
 
 import torch
 
 from benchmarks.rows import Call
+
+
+@functools.cache
+def _filler() -> torch.Tensor:
+    return torch.zeros(torch.cuda.get_device_properties().L2_cache_size // 2, device="cuda")
+
+
+def _flush_cache() -> None:
+    """Reads twice the size of the GPU's L2, which leaves nothing there to be written back."""
+    _filler().amax()
 
 
 def _once(call: Call, device: torch.device, head_start: int = 0) -> float:
@@ -15,6 +26,7 @@ def _once(call: Call, device: torch.device, head_start: int = 0) -> float:
         return (time.perf_counter() - begin) * 1e3
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     stream = torch.cuda.current_stream()
+    _flush_cache()
     stream.synchronize()
     if head_start:
         torch.cuda._sleep(head_start)
@@ -26,12 +38,18 @@ def _once(call: Call, device: torch.device, head_start: int = 0) -> float:
 
 
 def milliseconds(call: Call, device: torch.device, budget: float) -> float:
-    """The median of whole warm calls on an idle device, repeated for about `budget` seconds."""
+    """The median of whole calls, for about `budget` seconds. A GPU is idle and its L2 flushed."""
     deadline = time.perf_counter() + budget
     times = [_once(call, device)]
     while len(times) < 200 and time.perf_counter() < deadline + budget * 4 * (len(times) < 5):
         times.append(_once(call, device))
     return statistics.median(times)
+
+
+def in_turns(calls: list[Call], device: torch.device, budget: float) -> list[float]:
+    """`milliseconds` of each call. They take three turns, since a host's speed drifts."""
+    turns = [[milliseconds(call, device, budget / 3) for call in calls] for _ in range(3)]
+    return [statistics.median(times) for times in zip(*turns, strict=True)]
 
 
 def queued_milliseconds(call: Call, device: torch.device) -> float:
@@ -40,17 +58,36 @@ def queued_milliseconds(call: Call, device: torch.device) -> float:
 
 
 def graph_milliseconds(call: Call, device: torch.device, budget: float, repeats: int) -> float:
-    """The GPU's share of a call: `repeats` of them replayed from one CUDA graph."""
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        graph.capture_begin()
-        try:
-            for _ in range(repeats):
-                call()
-        finally:
-            graph.capture_end()
-    graph.replay()
-    return milliseconds(graph.replay, device, budget) / repeats
+    """The GPU's share of a call: `repeats` of them in one CUDA graph, less the flushes between."""
+
+    def replayed(work: Call) -> float:
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            graph.capture_begin()
+            try:
+                for _ in range(repeats):
+                    _flush_cache()
+                    work()
+            finally:
+                graph.capture_end()
+        graph.replay()
+        return milliseconds(graph.replay, device, budget / 2)
+
+    return (replayed(call) - replayed(lambda: None)) / repeats
+
+
+def busy_milliseconds(call: Call, repeats: int = 4) -> float:
+    """How long the GPU works for a call, by the profiler. Kernels that overlap count once."""
+    torch.cuda.synchronize()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        for _ in range(repeats):
+            call()
+        torch.cuda.synchronize()
+    on_gpu = (x for x in profile.events() if x.device_type == torch.autograd.DeviceType.CUDA)
+    busy = reached = 0.0
+    for start, end in sorted((x.time_range.start, x.time_range.end) for x in on_gpu):
+        busy, reached = busy + max(end - max(start, reached), 0), max(end, reached)
+    return busy / 1e3 / repeats
 
 
 def peak_mebibytes(call: Call) -> float:

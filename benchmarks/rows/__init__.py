@@ -39,6 +39,8 @@ class Row:
     graph: bool = True
     # Sweeps and scaling checks, which run only with --extra.
     extra: bool = False
+    # Take the GPU's share from the profiler instead, for a call that cannot be captured.
+    profile: bool = False
 
 
 def installed(name: str) -> ModuleType | None:

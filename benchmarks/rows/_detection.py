@@ -59,6 +59,6 @@ def proposals(n: int, seed: int = 0) -> tuple[torch.Tensor, torch.Tensor]:
     rng = np.random.default_rng(seed)
     crowd = rng.random(n) < 0.8
     source = np.where(crowd, rng.integers(0, 40, n), rng.integers(40, 440, n))
-    boxes = jitter(torch.cat([truths(), truths(400, 1)])[source], seed + 1)
+    boxes = jitter(torch.cat([truths(), truths(400, 1)])[torch.from_numpy(source)], seed + 1)
     ranks = np.argsort(np.argsort(rng.random(n) + 0.5 * crowd))
     return boxes, torch.from_numpy((ranks + 1) / (n + 1)).float()

@@ -35,6 +35,23 @@ def _plain_ball(query: Tensor, points: Tensor, radius: float, k: int) -> Tensor:
     return idx.where(idx < n, -1)
 
 
+def _mmcv_knn(ext: Any, query: Tensor, points: Tensor, k: int) -> Tensor:
+    (b, m, _), n = query.shape, points.shape[1]
+    idx, dist2 = query.new_empty(b, m, k, dtype=torch.int32), query.new_empty(b, m, k)
+    if k == 3:
+        ext.three_nn_forward(query, points, dist2, idx, b=b, n=m, m=n)
+    else:
+        ext.knn_forward(points, query, idx, dist2, b=b, n=n, m=m, nsample=k)
+    return idx
+
+
+def _mmcv_ball(ext: Any, query: Tensor, points: Tensor, radius: float, k: int) -> Tensor:
+    (b, m, _), n = query.shape, points.shape[1]
+    idx = query.new_zeros(b, m, k, dtype=torch.int32)
+    ext.ball_query_forward(query, points, idx, b, n, m, 0.0, radius, k)
+    return idx
+
+
 def _affordable(query: Tensor, points: Tensor) -> bool:
     return query.shape[:2].numel() * points.shape[1] <= _BUDGET[query.device.type]
 
@@ -53,6 +70,8 @@ def knn_peers(query: Tensor, points: Tensor, k: int) -> dict[str, Call]:
     if query.is_cuda:
         if k == 3 and (pointnet2 := installed("pointnet2_ops._ext")):
             peers["pointnet2_ops"] = lambda: pointnet2.three_nn(query, points)[1]
+        if k <= 100 and _affordable(query, points) and (mmcv := installed("mmcv._ext")):
+            peers["mmcv"] = partial(_mmcv_knn, mmcv, query, points, k)
         if k == len(query) == 1 and _affordable(query, points) and (ext := installed("ext_cuda")):
             peers["torchext"] = partial(ext.nn_cuda, query[0], points[0])
         return peers
@@ -74,6 +93,8 @@ def ball_peers(query: Tensor, points: Tensor, radius: float, k: int) -> dict[str
     if query.is_cuda:
         if _affordable(query, points) and (pointnet2 := installed("pointnet2_ops._ext")):
             peers["pointnet2_ops"] = partial(pointnet2.ball_query, query, points, radius, k)
+        if _affordable(query, points) and (mmcv := installed("mmcv._ext")):
+            peers["mmcv"] = partial(_mmcv_ball, mmcv, query, points, radius, k)
         return peers
     limits = {"k": k, "distance_upper_bound": radius}
     workers = torch.get_num_threads()

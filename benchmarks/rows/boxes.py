@@ -1,4 +1,4 @@
-"""Rotated boxes and detectors' voxels, beside OpenPCDet's extensions and spconv if installed."""
+"""Rotated boxes and detectors' voxels, beside OpenPCDet's extensions, mmcv and spconv."""
 
 from collections.abc import Callable, Iterator
 from functools import cache, partial
@@ -19,6 +19,17 @@ def _nearly(ours: Tensor, theirs: Tensor) -> None:
     assert ((ours - theirs.to(ours)).abs() > 0.02).float().mean() < 2e-3
 
 
+def _mmcv_voxels(ext: Any, points: Tensor, size: Any, box: Any, each: int, most: int) -> Any:
+    voxels, count = (
+        points.new_zeros(most, each, points.shape[1]),
+        torch.zeros((), dtype=torch.int64),
+    )
+    tables = (points.new_zeros(most, *shape, dtype=torch.int32) for shape in ([3], []))
+    grid = torch.tensor(size), torch.tensor(box, dtype=torch.float32)
+    ext.hard_voxelize_forward(points, *grid, voxels, *tables, count, each, most, 3, True)
+    return (voxels[:count],)
+
+
 def _voxelize(device: torch.device, name: str) -> Contest:
     points, grid = data.sweep().to(device), data.GRIDS[name]
     contest = Contest(partial(sparse.hard_voxelize, points, *grid))
@@ -26,7 +37,9 @@ def _voxelize(device: torch.device, name: str) -> Contest:
     if device.type == "cpu" and (peer := installed("spconv.pytorch.utils")):
         generator = peer.PointToVoxel(grid[0], grid[1], 4, grid[3], grid[2])
         contest.peers["spconv"] = partial(generator, points)
-        contest.agree = lambda ours, theirs: torch.testing.assert_close(ours[0], theirs[0])
+    if points.is_cuda and (mmcv := installed("mmcv._ext")):
+        contest.peers["mmcv"] = partial(_mmcv_voxels, mmcv, points, *grid)
+    contest.agree = lambda ours, theirs: torch.testing.assert_close(ours[0], theirs[0])
     return contest
 
 
@@ -106,17 +119,46 @@ def _points_in_boxes(device: torch.device) -> Contest:
     return contest
 
 
+def _beside(contest: Contest, name: str, module: str, call: Callable[[Any], Any]) -> Contest:
+    if peer := installed(module):
+        contest.peers[name], contest.agree = partial(call, peer), _nearly
+    return contest
+
+
 def _roi_pool(device: torch.device, n: int | None, backward: bool) -> Contest:
     points, feats, rois = _scene(device, n, data.proposals(128)[0], 16)
     call = partial(boxes.roi_pool, points, feats.requires_grad_(backward), rois, 12)
-    return _or_backward(call, [feats], backward)
+
+    def theirs(module: Any) -> Tensor:
+        out = feats.new_zeros(128, 12, 12, 12, 16)
+        members = out.new_zeros(*out.shape[:4], 128, dtype=torch.int32)
+        module.forward(
+            rois, points, feats, torch.zeros_like(out, dtype=torch.int32), members, out, 0
+        )
+        return out
+
+    contest = _or_backward(call, [feats], backward)
+    if backward or not feats.is_cuda:
+        return contest
+    return _beside(contest, "OpenPCDet", "roiaware_pool3d_cuda", theirs)
 
 
 def _roi_points(device: torch.device, n: int | None) -> Contest:
     points, feats, rois = (x[None] for x in _scene(device, n, data.proposals(128)[0], 130))
-    out, empty = feats.new_zeros(1, 128, 512, 133), feats.new_zeros(1, 128, dtype=torch.int32)
-    call = partial(roipoint_pool3d_cuda.forward, points, rois, feats, out, empty)
-    return Contest(call, bytes=out.nbytes)
+    empty = feats.new_zeros(1, 128, dtype=torch.int32)
+
+    @cache
+    def out_of(_: Any) -> Tensor:
+        return feats.new_zeros(1, 128, 512, 133)
+
+    def through(module: Any) -> Tensor:
+        module.forward(points, rois, feats, out := out_of(module), empty)
+        return out
+
+    contest = Contest(partial(through, roipoint_pool3d_cuda), bytes=4 * 128 * 512 * 133)
+    return (
+        _beside(contest, "OpenPCDet", "roipoint_pool3d_cuda", through) if feats.is_cuda else contest
+    )
 
 
 def _dynamic_scatter(device: torch.device, backward: bool) -> Contest:
@@ -124,12 +166,17 @@ def _dynamic_scatter(device: torch.device, backward: bool) -> Contest:
     feats, cells = points.new_empty(len(points), 64).normal_(), points[:, :3].int()
     grid = (torch.tensor(x) for x in data.GRIDS["pillars"][:2])
     mmcv_ext.dynamic_voxelize_forward(points, next(grid), next(grid), cells)
-    call = partial(mmcv_ext.dynamic_point_to_voxel_forward, feats, cells, "max")
-    if not backward:
-        return Contest(call)
-    pooled, _, voxel, counts = call()
-    given = torch.empty_like(feats), torch.rand_like(pooled), feats, pooled, voxel, counts
-    return Contest(partial(mmcv_ext.dynamic_point_to_voxel_backward, *given, "max"))
+    pooled, _, voxel, counts = mmcv_ext.dynamic_point_to_voxel_forward(feats, cells, "max")
+    given = torch.rand_like(pooled), feats, pooled, voxel, counts
+
+    def through(module: Any) -> Tensor:
+        if not backward:
+            return module.dynamic_point_to_voxel_forward(feats, cells, "max")[0]
+        module.dynamic_point_to_voxel_backward(grad := torch.empty_like(feats), *given, "max")
+        return grad
+
+    contest = Contest(partial(through, mmcv_ext))
+    return _beside(contest, "mmcv", "mmcv._ext", through) if feats.is_cuda else contest
 
 
 def rows(device: torch.device) -> Iterator[Row]:

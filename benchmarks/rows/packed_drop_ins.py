@@ -62,7 +62,7 @@ def _features(device: torch.device, function: str, backward: bool, ops: Any) -> 
     if function == "grouping":
         call = partial(ops.grouping, pointops.knn_query(16, xyz, offset)[0], feat, xyz, xyz, True)
     else:
-        call = partial(ops.interpolation, coarse, xyz, feat, coarse_offset, offset)
+        call = partial(getattr(ops, function), coarse, xyz, feat, coarse_offset, offset)
     if not backward:
         return call
     feat.requires_grad_()
@@ -119,7 +119,8 @@ def rows(device: torch.device) -> Iterator[Row]:
             target = 0.8 if (function, size) == ("radius_graph", "large") else None
             use = partial(_cluster, device, size, function)
             yield row(f"{function} {size}", torch_cluster, "torch_cluster", use, target)
-    for function, targets in {"grouping": (0.6, 0.7), "interpolation": (0.4, 0.1)}.items():
+    # The original's interpolation is plain PyTorch, and interpolation2 has its kernels.
+    for function, targets in {"grouping": (0.6, 0.7), "interpolation2": (0.4, 0.1)}.items():
         for backward, suffix in enumerate(["", ", backward"]):
             use = partial(_features, device, function, bool(backward))
             yield row(f"{function} large{suffix}", pointops, "pointops", use, targets[backward])

@@ -1,6 +1,7 @@
 """A whole PointNet++ training step, beside the same network and weights on pointnet2_ops."""
 
 import copy
+import itertools
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -11,6 +12,7 @@ from torch.nn import functional
 
 from benchmarks import workloads
 from benchmarks.rows import Contest, Row, installed
+from torch_pcops import nn
 from torch_pcops.models import PointNet2Classifier, PointNet2Segmenter
 
 
@@ -25,7 +27,8 @@ def _convolve(mlp: Any, x: Tensor) -> Tensor:
 
 
 def _fused(mlp: Any, x: Tensor) -> Tensor:
-    return mlp(x.movedim(1, -1), None).movedim(-1, 1)
+    x = x.movedim(1, -1)
+    return mlp(x, x.new_ones(x.shape[:-1], dtype=torch.bool)).movedim(-1, 1)
 
 
 def _abstract(
@@ -75,13 +78,18 @@ def _close(ours: Tensor, theirs: Tensor) -> None:
     assert (ours - theirs).norm() <= 0.05 * ours.norm()
 
 
-def _training(device: torch.device, kind: Any, b: int, n: int, padded: bool) -> Contest:
-    points = workloads.clouds("scannet", b, n).to(device)
+def _points(kind: Any, b: int, n: int, seed: int = 0) -> Tensor:
+    points = workloads.clouds("scannet", b, n, seed)
     if kind is PointNet2Classifier:
         points -= points.mean(1, keepdim=True)
         points /= points.norm(dim=2).max()
         # The peer never samples near the origin.
         points += 1
+    return points
+
+
+def _training(device: torch.device, kind: Any, b: int, n: int, padded: bool) -> Contest:
+    points = _points(kind, b, n).to(device)
     features = torch.rand(b, 3, n, device=device)
     labels = torch.randint(20, (b,) if kind is PointNet2Classifier else (b, n), device=device)
     lengths = torch.full((b,), n, device=device) if padded else None
@@ -99,12 +107,36 @@ def _training(device: torch.device, kind: Any, b: int, n: int, padded: bool) -> 
     return contest
 
 
+def _on_new_clouds(
+    device: torch.device, kind: Any, b: int, n: int, narrow: bool, graphed: bool
+) -> Contest:
+    features, model = torch.rand(b, 3, n, device=device), kind(3, 20).to(device)
+    clouds = itertools.cycle([_points(kind, b, n, seed).to(device) for seed in range(4)])
+    labels = torch.randint(20, (b,) if kind is PointNet2Classifier else (b, n), device=device)
+
+    def forward(net: torch.nn.Module) -> Tensor:
+        with torch.autocast(device.type, torch.bfloat16, narrow):
+            return net(next(clouds), features).float()
+
+    model = nn.graphed(model, (next(clouds), features)) if graphed else model
+    return Contest(_trainer(model, forward, labels))
+
+
 def rows(device: torch.device) -> Iterator[Row]:
     b = 16 if device.type == "cuda" else 2
-    for name, kind, batch, n, padded in [
-        (f"segmenter {b} x 8192", PointNet2Segmenter, b, 8192, False),
-        (f"classifier {2 * b} x 1024", PointNet2Classifier, 2 * b, 1024, False),
-        (f"segmenter {b} x 8192, with lengths", PointNet2Segmenter, b, 8192, True),
+    for name, kind, batch, n, narrow_target in [
+        (f"segmenter {b} x 8192", PointNet2Segmenter, b, 8192, 4.5),
+        (f"classifier {2 * b} x 1024", PointNet2Classifier, 2 * b, 1024, 4.2),
     ]:
-        prepare = partial(_training, device, kind, batch, n, padded)
-        yield Row(f"PointNet++ training step, {name}", prepare, graph=False, extra=padded)
+        prepare = partial(_training, device, kind, batch, n, False)
+        yield Row(f"PointNet++ training step, {name}", prepare, graph=False)
+        for dtype, target in [("float32", 7.5), ("bfloat16", narrow_target)] * (
+            device.type == "cuda"
+        ):
+            prepare = partial(_on_new_clouds, device, kind, batch, n, dtype == "bfloat16")
+            title = f"PointNet++ on new clouds: {name}, {dtype}"
+            yield Row(f"{title}, eager", partial(prepare, False), profile=True, extra=True)
+            yield Row(f"{title}, graphed", partial(prepare, True), target, profile=True)
+    prepare = partial(_training, device, PointNet2Segmenter, b, 8192, True)
+    name = f"PointNet++ training step, segmenter {b} x 8192, with lengths"
+    yield Row(name, prepare, graph=False, extra=True)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 import torch
@@ -43,6 +44,13 @@ def _cover_alike(points: Tensor, ours: Tensor, theirs: Tensor) -> None:
     torch.testing.assert_close(radii[1], radii[0], rtol=0.15, atol=0)
 
 
+def _mmcv(ext: Any, points: Tensor, m: int) -> Tensor:
+    b, n, _ = points.shape
+    out = points.new_empty(b, m, dtype=torch.int32)
+    ext.furthest_point_sampling_forward(points, points.new_full((b, n), 1e10), out, b, n, m)
+    return out
+
+
 def _contest(device: torch.device, make: Points, num_samples: int) -> Contest:
     points = make().to(device)
     batch, n, _ = points.shape
@@ -63,6 +71,8 @@ def _contest(device: torch.device, make: Points, num_samples: int) -> Contest:
     else:
         if original := installed("pointnet2_ops._ext"):
             peers["pointnet2_ops"] = partial(original.furthest_point_sampling, points, num_samples)
+        if mmcv := installed("mmcv._ext"):
+            peers["mmcv"] = partial(_mmcv, mmcv, points, num_samples)
         if n * num_samples > 1e9:  # the others would take seconds a call
             return contest
         if quick := installed("torch_quickfps"):

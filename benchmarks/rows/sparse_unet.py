@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -19,6 +20,7 @@ _CLASSES = 19
 _PLAIN = "PyTorch, maps given"
 
 Source = Callable[[], SparseTensor]
+Cloud = tuple[str, int, float]  # the scan, its copies, and the size of a voxel
 Pairs = list[tuple[Tensor, Tensor]]
 
 
@@ -93,7 +95,8 @@ def _stepper(model: Module, source: Source, targets: Tensor) -> Call:
 
     def step() -> Tensor:
         with torch.autocast(device, cache_enabled=False):
-            loss = torch.nn.functional.cross_entropy(model(source()).feats, targets)
+            logits = model(source()).feats
+            loss = torch.nn.functional.cross_entropy(logits, targets[: len(logits)])
         scaler.scale(loss).backward()
         scaler.step(optimizer)
         scaler.update()
@@ -112,6 +115,28 @@ def _training(device: torch.device, given_maps: bool = False) -> Contest:
     return Contest(_stepper(model, ready if given_maps else fresh, targets), peers, _agree)
 
 
+def _new_clouds(device: torch.device, cloud: Cloud, dtype: torch.dtype) -> Source:
+    """Another one in each call, without maps: the scans, turned by other angles."""
+    voxels = [workloads.voxels(*cloud, seed).to(device) for seed in range(4)]
+    turns = itertools.cycle(
+        [(torch.randn(len(x), 4, device=device, dtype=dtype), x) for x in voxels]
+    )
+    return lambda: SparseTensor(*next(turns))
+
+
+def _on_new_clouds(
+    device: torch.device, cloud: Cloud, dtype: torch.dtype, train: bool, graphed: bool
+) -> Contest:
+    source = _new_clouds(device, cloud, dtype)
+    with device:
+        model: Module = SparseResUNet42(4, _CLASSES if train else None)
+    model = model if train else nn.fuse_for_inference(model).to(dtype)
+    model = nn.graphed(model, source()) if graphed else model
+    if train:
+        return Contest(_stepper(model, source, torch.randint(_CLASSES, (2**19,), device=device)))
+    return Contest(torch.no_grad()(lambda: model(source()).feats))
+
+
 def rows(device: torch.device) -> Iterator[Row]:
     cuda = device.type == "cuda"
     for fused in (True, False):
@@ -119,8 +144,21 @@ def rows(device: torch.device) -> Iterator[Row]:
         prepare = partial(_inference, device, fused)
         yield Row(name, prepare, 5.0 if fused else None, graph=False, extra=not cuda)
         if cuda:
-            yield Row(f"{name}, maps given", partial(prepare, given_maps=True), extra=not fused)
-    if cuda:
-        name = "SparseResUNet42 AMP step, four scans"
-        yield Row(name, partial(_training, device), 40.0, graph=False)
-        yield Row(f"{name}, maps given", partial(_training, device, given_maps=True))
+            yield Row(f"{name}, maps given", partial(prepare, given_maps=True), extra=True)
+    if not cuda:
+        return
+    name = "SparseResUNet42 AMP step, four scans"
+    yield Row(name, partial(_training, device), 40.0, graph=False)
+    yield Row(f"{name}, maps given", partial(_training, device, given_maps=True), extra=True)
+    street, streets = (("semantickitti", scans, 0.05) for scans in (1, 4))
+    for name, cloud, dtype, train, targets in [
+        ("inference, float16, fused", street, torch.float16, False, (None, 2.0)),
+        ("inference, float32, fused", street, torch.float32, False, (9.0, None)),
+        ("AMP step, four rooms", ("scannet", 4, 0.02), torch.float32, True, (None, 13.0)),
+        ("AMP step, four streets", streets, torch.float32, True, (None, 20.0)),
+    ]:
+        for graphed, mode in enumerate(["eager", "graphed"]):
+            prepare = partial(_on_new_clouds, device, cloud, dtype, train, bool(graphed))
+            yield Row(
+                f"U-Net on new clouds: {name}, {mode}", prepare, targets[graphed], profile=True
+            )

@@ -146,4 +146,4 @@ def rows(device: torch.device) -> Iterator[Row]:
         *(("fine room, float32", fine, c, single, False) for c in (256, 512)),
     ):
         layer = partial(_layer, device, cloud, channels, dtype, train)
-        yield Row(f"spconv: one layer, {name}, C {channels}", layer, graph=False, extra=True)
+        yield Row(f"spconv: one layer, {name}, C {channels}", layer, extra=True, profile=True)
