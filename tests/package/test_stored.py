@@ -54,6 +54,7 @@ def store_objects(release):
     (release / "public_api.txt").write_text(as_text(surface()), "utf-8")
     objects = public_objects().items()
     references = {k: v for k, v in objects if inspect.isclass(v) or inspect.isfunction(v)}
+    references = {k: v for k, v in references.items() if not v.__module__.endswith(".unserved")}
     torch.save(references, release / "references.pt")
     torch.save(stored_models.record(), release / "models.pt")
 
