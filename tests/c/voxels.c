@@ -51,8 +51,8 @@ static void check_strided(pcops_context* ctx, const int32_t* coords, int n, cons
     CHECK(links[at] == row_at(rows, sorted + at % count * 4, &window, at / count));
     CHECK(links[at] < 0 || reach.reverse[at / count * n + links[at]] == at % count);
   }
-  const pcops_voxel_table_args table = {n,      count, window, true,  coords,
-                                        sorted, NULL,  false,  false, NULL, NULL, NULL};
+  const pcops_voxel_table_args table = {n,    count, window, true, coords, sorted,
+                                        NULL, false, false,  NULL, NULL,   NULL};
   CHECK(check_table(ctx, table, rows) == n);
 
   counting = (pcops_voxel_count_args){{count, window, false, sorted, NULL}, 1, counts, NULL};
@@ -116,7 +116,7 @@ static void check_twins_and_grids(pcops_context* ctx, const int32_t* coords, int
   CHECK(pcops_voxel_count(ctx, &(pcops_voxel_count_args){from, 1, &count, shape}) == PCOPS_OK);
   const pcops_link_voxels_args link = {
       from,  count, true, ARRAY(int32_t, 4 * count), ARRAY(int32_t, count), ARRAY(int32_t, 2 * n),
-      shape, true, NULL};
+      shape, true,  NULL};
   CHECK(pcops_link_voxels(ctx, &link) == PCOPS_OK && take_fault(ctx) == 0);
 
   // Sorting in the grid's box, and in one whose keys take two words, finds the same voxels.
@@ -167,7 +167,8 @@ void test_voxels(pcops_context* ctx) {
     if (rows[cell] >= 0) memcpy(coords + 4 * rows[cell], voxel, sizeof voxel);
   }
   const pcops_window window = {{3, 1, 5}, {1, 1, 1}, {2, 0, 2}, {2, 1, 1}};
-  pcops_voxel_table_args args = {n, n, window, false, coords, coords, NULL, false, false, NULL, NULL, NULL};
+  pcops_voxel_table_args args = {n,    n,     window, false, coords, coords,
+                                 NULL, false, false,  NULL,  NULL,   NULL};
   CHECK(check_table(ctx, args, rows) > n);
   check_strided(ctx, coords, n, rows);
   check_points(ctx);
