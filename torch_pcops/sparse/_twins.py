@@ -6,7 +6,7 @@ up and stand in a row of their own.
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -38,6 +38,13 @@ class TwinMap(KernelMap):
     ) -> None:
         super().__init__(table, rows_in)
         self.outputs, self.centre, self.mirrored = outputs, centre, mirrored
+
+    def __getstate__(self) -> dict[str, Any]:
+        names = "table", "rows_in", "outputs", "centre", "mirrored"
+        return {name: getattr(self, name) for name in names}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        TwinMap.__init__(self, **state)
 
     @functools.cached_property
     def _resolved(self) -> tuple[KernelMap, _Twins | None]:
@@ -72,6 +79,12 @@ class FirstRowMap(KernelMap):
     def __init__(self, table: Tensor, reached: Tensor, inputs: Tensor) -> None:
         super().__init__(table, inputs.shape[0])
         self.inverse = TwinMap(reached, table.shape[1], inputs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"table": self.table, "reached": self.inverse.table, "inputs": self.inverse.outputs}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        FirstRowMap.__init__(self, **state)
 
 
 def inverse_map(kernel_map: KernelMap, inputs: Tensor | None = None) -> KernelMap:
