@@ -13,7 +13,7 @@ spec = importlib.util.spec_from_file_location("toolchain", SOURCE)
 toolchain = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(toolchain)
 
-KNOWN = {"12.1": "80 86 87 89 90", "12.6": "80 86 87 89 90", "13.0": "80 86 87 89 90 100 120"}
+KNOWN = dict.fromkeys(["12.1", "12.6"], "75 80 86 87 89 90") | {"13.0": "75 80 86 87 89 90 100 120"}
 
 
 def program(file, body):
