@@ -12,7 +12,7 @@ HEADER = (
 )
 # The cases of the chart, whole networks first, beside which it always shows the worst one.
 _CHARTED = re.compile(
-    "SECOND (inference, float16|AMP step)|SpUNet inference|PointNet.* segmenter [^,]*$"
+    "SECOND (inference, float16|AMP step)|SpUNet inference|PointNet.* step, [^,]*$"
     "|^FPS lidar|^ball query lidar, r 0.5, k 32$|^kNN lidar on its samples, k 3$"
     "|^pointops.knn_query large|^boxes: NMS, 4096|^xcorrvol .*block 9$"
 )
