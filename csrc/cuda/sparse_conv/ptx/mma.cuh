@@ -56,7 +56,7 @@ __device__ inline unsigned aligned_shared_memory() {
 // Starts a copy to shared memory, or writes zeros and reads nothing unless `exists`.
 template <int kBytes = 16>
 __device__ inline void copy_or_zero(unsigned to, const void* from, bool exists) {
-  const int bytes = exists ? kBytes : 0;
+  [[maybe_unused]] const int bytes = exists ? kBytes : 0;
   if constexpr (!kCompilingForAmpere) {
     using Words = Pack<unsigned, kBytes / 4>;
     *static_cast<Words*>(__cvta_shared_to_generic(to)) =
