@@ -130,9 +130,9 @@ def rows(device: torch.device) -> Iterator[Row]:
     ]:
         prepare = partial(_training, device, kind, batch, n, False)
         yield Row(f"PointNet++ training step, {name}", prepare, graph=False)
-        for dtype, target in [("float32", 7.5), ("bfloat16", narrow_target)] * (
-            device.type == "cuda"
-        ):
+        if device.type != "cuda":
+            continue
+        for dtype, target in ("float32", 7.5), ("bfloat16", narrow_target):
             prepare = partial(_on_new_clouds, device, kind, batch, n, dtype == "bfloat16")
             title = f"PointNet++ on new clouds: {name}, {dtype}"
             yield Row(f"{title}, eager", partial(prepare, False), profile=True, extra=True)
